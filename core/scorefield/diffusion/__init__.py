@@ -1,0 +1,1 @@
+"""The diffusion sampler: its network, data-free training, and draws with exact weights."""

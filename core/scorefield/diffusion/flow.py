@@ -1,0 +1,86 @@
+"""The probability flow: an invertible map from noise to fields, whose density q is known exactly."""
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from scorefield.diffusion.network import Coefficients, SpectralNetwork
+from scorefield.diffusion.prior import ZeroModePrior
+from scorefield.diffusion.solver import noise_grid, runge_kutta
+from scorefield.physics.action import Action
+from scorefield.specs.records import Architecture
+
+import os
+_SITES_PER_BATCH = {"cpu": int(os.environ.get("SPB",2**15)), "cuda": 2**22}
+"""On a CPU the site-wise layer should stay in cache; a GPU needs large batches to be busy."""
+
+
+class Diffusion(nn.Module):
+    """What is learned about a theory: the score network and the zero mode's prior."""
+
+    def __init__(self, action: Action, architecture: Architecture, generator: torch.Generator) -> None:
+        super().__init__()
+        self.action, self.architecture = action, architecture
+        variances = action.lattice.shell_mean(action.gaussian_variances())
+        self.network = SpectralNetwork(action.lattice, variances, architecture, generator)
+        self.prior = ZeroModePrior(action.lattice.device)
+
+    @property
+    def variances(self) -> Tensor:
+        """G of each mode, (*shape)."""
+        return self.network.variances[self.action.lattice.shell]
+
+
+class Flow:
+    """dz/d ln σ = −σ²√G/(G + σ²)^{3/2} · N(z, σ), from the prior at σ_max to φ = √G z at σ_min, in `steps` steps.
+
+    Stopping at σ_max and σ_min biases nothing, since q is the density of whatever this map gives. Too few
+    steps do bias ln q: `scorefield.diffusion.step_control` chooses enough.
+    """
+
+    def __init__(self, diffusion: Diffusion, steps: int) -> None:
+        self.diffusion = diffusion
+        self.lattice = lattice = diffusion.action.lattice
+        self.batch_size = max(1, _SITES_PER_BATCH[lattice.device.type] // lattice.volume)
+        self._times = noise_grid(diffusion.architecture.sigma_min, diffusion.architecture.sigma_max, steps)
+        self._scale = diffusion.variances.double().sqrt()
+        self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
+        self._velocity_at = cache(self._velocity_coefficients)
+
+    @torch.no_grad()
+    def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn standard normal modes (N, *shape) into fields (N, *shape) and their ln q, (N,) in float64."""
+        lattice, start = self.lattice, noise.clone()
+        zero_modes, log_slope = self.diffusion.prior(lattice.zero_mode(noise))
+        lattice.zero_mode(start).copy_(zero_modes)
+        end, log_determinant = self._integrate(start, self._times)
+        # In float32 the transform's determinant is 1 only to about 10⁻⁷ a site, which would show in ln Z.
+        fields = lattice.transform(end * self._scale).to(noise.dtype)
+        return fields, self._log_prior(noise) - log_slope - log_determinant
+
+    @torch.no_grad()
+    def log_density(self, fields: Tensor) -> Tensor:
+        """ln q of any fields (N, *shape), by the same flow run backwards: (N,) in float64."""
+        lattice = self.lattice
+        end = (lattice.transform(fields.double()) / self._scale).to(self.diffusion.network.variances.dtype)
+        noise, log_determinant = self._integrate(end, self._times[::-1])
+        normal, log_slope = self.diffusion.prior.inverse(lattice.zero_mode(noise))
+        lattice.zero_mode(noise).copy_(normal)
+        return self._log_prior(noise) - log_slope + log_determinant
+
+    def _log_prior(self, noise: Tensor) -> Tensor:
+        return -noise.double().square().sum(self.lattice.axes) / 2 - self._log_normalisation
+
+    def _integrate(self, modes: Tensor, times: list[float]) -> tuple[Tensor, Tensor]:
+        def velocity(log_sigma: float, point: Tensor) -> tuple[Tensor, Tensor]:
+            return self._velocity_at(log_sigma).with_divergence(point)
+
+        batches = [runge_kutta(velocity, batch[None], times) for batch in modes.split(self.batch_size)]
+        return torch.cat([end[0] for end, _ in batches]), torch.cat([change[0] for _, change in batches])
+
+    def _velocity_coefficients(self, log_sigma: float) -> Coefficients:
+        variances, noise = self.diffusion.variances.flatten()[None], math.exp(2 * log_sigma)
+        coefficients: Coefficients = self.diffusion.network(variances.new_tensor([log_sigma]))
+        return coefficients.scaled(-noise * variances.sqrt() / (variances + noise) ** 1.5)

@@ -1,0 +1,162 @@
+"""The spectral score network, which learns only what the best Gaussian misses and has a closed-form divergence.
+
+With x = φ + σε and the whitened modes z = x/√(G + σ²), the score is
+
+    s = −x/(G + σ²) + √G/(G + σ²) · N(z, σ),
+    N = Σ_c out_c ∗ [W₂ sin(W₁ h)]_c + linear ∗ z + Σ_j a_j tanh(b_j z_0) in the zero mode,    h_c = in_c ∗ z.
+
+Filters (∗) are diagonal in k, and W₁ and W₂ act site by site. So N is odd and has every symmetry of the lattice.
+Shapes below use T noise levels, B fields at each, C channels, U units and K shells of modes.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from scorefield.physics.lattice import Lattice
+from scorefield.specs.records import Architecture
+
+_ZERO_MODE_UNITS = 16
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """All of N that depends on σ alone, at T noise levels. Calling it evaluates N."""
+
+    lattice: Lattice
+    filter_in: Tensor  # (T, C, V)
+    filter_out: Tensor  # (T, C, V)
+    filter_linear: Tensor  # (T, V)
+    weight_in: Tensor  # W₁, (T, U, C)
+    weight_out: Tensor  # W₂, (T, C, U)
+    zero_slope: Tensor  # b, (T, J)
+    zero_amplitude: Tensor  # a, (T, J)
+
+    def __call__(self, modes: Tensor) -> Tensor:
+        """N(z): (T, B, *shape) → (T, B, *shape)."""
+        return self._combine(modes, self._phases(modes).sin(), self._zero_activations(modes))
+
+    def with_divergence(self, modes: Tensor) -> tuple[Tensor, Tensor]:
+        """N(z), and Σ_k ∂N_k/∂z_k as (T, B) in float64.
+
+        The site-wise layer gives Σ_j g_j Σ_x cos(W₁h)_{j,x}, with g_j = Σ_{c,d} W₂[c,j] mean_k(out_c in_d) W₁[j,d].
+        """
+        phases, zero = self._phases(modes), self._zero_activations(modes)
+        cosines = phases.cos().unflatten(2, (modes.shape[1], -1)).sum(-1)
+        overlap = self.filter_out @ self.filter_in.mT / self.lattice.volume
+        gain = (self.weight_out.mT @ overlap * self.weight_in).sum(-1, keepdim=True)
+        divergence = (
+            (gain * cosines).sum(1, dtype=torch.float64)
+            + self.filter_linear.sum(-1, keepdim=True, dtype=torch.float64)
+            + ((1 - zero.square()) * (self.zero_slope * self.zero_amplitude)[:, None]).sum(-1)
+        )
+        return self._combine(modes, phases.sin(), zero), divergence
+
+    def scaled(self, factor: Tensor) -> "Coefficients":
+        """The coefficients of factor_k · N_k, for a factor (T, V)."""
+        return replace(
+            self,
+            filter_out=self.filter_out * factor[:, None],
+            filter_linear=self.filter_linear * factor,
+            zero_amplitude=self.zero_amplitude * factor[:, :1],
+        )
+
+    def _phases(self, modes: Tensor) -> Tensor:
+        """W₁h as (T, U, B·V): with channels outermost, the layer is one matrix product per noise level."""
+        return self.weight_in @ self._transform(self.filter_in[:, :, None] * modes.flatten(2)[:, None]).flatten(2)
+
+    def _zero_activations(self, modes: Tensor) -> Tensor:
+        return torch.tanh(self.lattice.zero_mode(modes)[..., None] * self.zero_slope[:, None])
+
+    def _combine(self, modes: Tensor, activations: Tensor, zero: Tensor) -> Tensor:
+        channels = self._transform((self.weight_out @ activations).unflatten(2, (modes.shape[1], -1)))
+        result = (channels * self.filter_out[:, :, None]).sum(1).addcmul_(modes.flatten(2), self.filter_linear[:, None])
+        result[..., 0] += (zero * self.zero_amplitude[:, None]).sum(-1)
+        return result.view(modes.shape)
+
+    def _transform(self, flat: Tensor) -> Tensor:
+        return self.lattice.transform(flat.unflatten(-1, self.lattice.shape)).view(flat.shape)
+
+
+class SpectralNetwork(nn.Module):
+    """Maps noise levels to `Coefficients`. No weight is tied to the size of the lattice.
+
+    Each coefficient is a fixed scaling times a learned correction of order one, and N starts close to zero.
+    """
+
+    variances: Tensor
+    """G of each shell, (K,)."""
+
+    def __init__(
+        self, lattice: Lattice, variances: Tensor, architecture: Architecture, generator: torch.Generator
+    ) -> None:
+        """Draw initial weights from `generator`, which is on the CPU, and move them to the lattice's device."""
+        super().__init__()
+        self.lattice = lattice
+        self.channels, self.units = channels, units = architecture.channels, architecture.units
+        self.filters = _perceptron(5, 48, 2 * channels + 1, 0.1, generator)
+        self.site_weights = _perceptron(2, 64, 2 * channels * units + 2 * _ZERO_MODE_UNITS, 0.01, generator)
+        self.weight_in = nn.Parameter(torch.randn(units, channels, generator=generator) * 0.5 / math.sqrt(channels))
+        self.zero_slope = nn.Parameter(torch.randn(_ZERO_MODE_UNITS, generator=generator) * 2)
+        self.register_buffer("variances", variances.float())
+        self.to(lattice.device)
+
+    def forward(self, log_sigma: Tensor) -> Coefficients:
+        """The coefficients at ln σ, (T,)."""
+        channels, units = self.channels, self.units
+        noise = (2 * log_sigma).exp()[:, None, None]  # σ², (T, 1, 1)
+        signal = self.variances / (self.variances + noise)  # share of x_k's variance that is the field's, (T, 1, K)
+        shares = self.lattice.shell_sizes / self.lattice.volume
+        denoised = self.variances * signal  # variance of the Gaussian's estimate of φ_k
+
+        # Channel 0 is that estimate; later channels are ever smoother copies. Each has unit variance at a site.
+        ramp = torch.linspace(0, 1, channels, device=log_sigma.device, dtype=log_sigma.dtype)[:, None]
+        cutoff = 10 ** (2.5 * ramp - 1) * (1 + noise)
+        basis = denoised.sqrt() * (self.variances / (self.variances + cutoff)) ** ramp
+        basis = basis * (basis.square() * shares).sum(-1, keepdim=True).rsqrt()
+
+        learned_in, learned_out, learned_linear = self.filters(self._features(log_sigma)).mT.split(channels, dim=1)
+        site_features = torch.stack([log_sigma / 2, torch.tanh(log_sigma - self.variances[0].log() / 2)], dim=-1)
+        weight_in, weight_out, slope, amplitude = self.site_weights(site_features).split(
+            [channels * units, channels * units, _ZERO_MODE_UNITS, _ZERO_MODE_UNITS], dim=1
+        )
+        strength = 0.3 * (denoised * shares).sum(-1, keepdim=True) / (1 + noise).sqrt()
+
+        def on_modes(filters: Tensor) -> Tensor:
+            return filters.index_select(-1, self.lattice.shell.flatten())
+
+        return Coefficients(
+            self.lattice,
+            filter_in=on_modes(basis * (1 + learned_in)),
+            filter_out=on_modes(basis * (1 + learned_out) * (signal[..., :1] / signal).sqrt()),
+            filter_linear=on_modes(learned_linear * signal.sqrt())[:, 0],
+            weight_in=self.weight_in + weight_in.unflatten(1, (units, channels)),
+            weight_out=strength * weight_out.unflatten(1, (channels, units)),
+            zero_slope=self.zero_slope + 3 * slope,
+            zero_amplitude=3 * amplitude,
+        )
+
+    def _features(self, log_sigma: Tensor) -> Tensor:
+        """What the filters may depend on, (T, K, 5): σ, G, their ratio at two scales, and being the zero mode."""
+        log_variance = self.variances.log()
+        log_ratio = log_variance - 2 * log_sigma[:, None]
+        is_zero_mode = (torch.arange(len(log_variance), device=log_variance.device) == 0).to(log_variance.dtype)
+        features = (log_sigma[:, None] / 2, log_variance / 2, (log_ratio / 2).tanh(), (log_ratio / 4).tanh())
+        return torch.stack(torch.broadcast_tensors(*features, is_zero_mode), dim=-1)
+
+
+def _perceptron(inputs: int, width: int, outputs: int, output_scale: float, generator: torch.Generator) -> nn.Module:
+    """Two hidden layers, initialised without touching torch's global generator."""
+
+    def linear(fan_in: int, fan_out: int, weight_scale: float = 1, bias_scale: float = 1) -> nn.Module:
+        layer: nn.Linear = nn.utils.skip_init(nn.Linear, fan_in, fan_out)
+        for parameter, scale in ((layer.weight, weight_scale), (layer.bias, bias_scale)):
+            bound = scale / math.sqrt(fan_in)
+            nn.init.uniform_(parameter, -bound, bound, generator=generator)
+        return layer
+
+    return nn.Sequential(
+        linear(inputs, width), nn.SiLU(), linear(width, width), nn.SiLU(), linear(width, outputs, output_scale, 0)
+    )

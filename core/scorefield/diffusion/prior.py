@@ -1,0 +1,95 @@
+"""The zero mode's prior, fitted to the weights.
+
+Self-consistent training is slow in one direction, the size of the magnetization, so most of the variance of ln w
+is a function of the starting value |z_0| alone. Tilting the prior of z_0 by that function removes it.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+_SPACING = 1 / 128
+_REACH = 6.0
+_FIT_QUANTILES = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.55, 0.75, 0.88, 0.96, 0.99)
+_FINE=(0,.003,.008,.02,.04,.08,.15,.25,.4,.55,.68,.78,.86,.92,.97)
+_SMOOTHING = 0.05
+_LARGEST_TILT = 12.0
+
+
+class ZeroModePrior(nn.Module):
+    """The law of z_0 = f(u) for a standard normal u, where f is odd, increasing and piecewise linear.
+
+    Its density N(u)/f′(u) is exact and nowhere zero, so a poor fit costs efficiency and never correctness.
+    """
+
+    knots: Tensor
+    """f at u = 0, `_SPACING`, …, `_REACH`. Beyond that, its last piece goes on."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.register_buffer("knots", _grid(_REACH, _SPACING).to(device))
+
+    def forward(self, normal: Tensor) -> tuple[Tensor, Tensor]:
+        """z_0 = f(u) and ln f′(u), in float64."""
+        return _odd_interpolation(normal.double(), _grid(_REACH, _SPACING).to(normal.device), self.knots)
+
+    def inverse(self, zero_modes: Tensor) -> tuple[Tensor, Tensor]:
+        """u = f⁻¹(z_0) and ln f′(u), in float64."""
+        normal, log_slope = _odd_interpolation(
+            zero_modes.double(), self.knots, _grid(_REACH, _SPACING).to(zero_modes.device)
+        )
+        return normal, -log_slope
+
+    def refit(self, normal: Tensor, log_weights: Tensor, share: float = 1.0) -> None:
+        """Move `share` of the way to the best prior, given draws that began at u = `normal`; both are (N,).
+
+        The best prior is N(z_0) · E[w | z_0] for the weights w of a standard normal one. The draws' u need not be
+        normal themselves, and spreading them wider pins down the tails.
+        """
+        normal = normal.double().abs()
+        zero_modes, log_slope = self(normal)
+        untilted = log_weights - log_slope + (zero_modes.square() - normal.square()) / 2
+        nodes, tilt = _fit_log_mean(zero_modes.cpu(), untilted.cpu())
+
+        # Match tail probabilities, which keep their precision far out where cumulative ones round to 1.
+        edges = _grid(2 * _REACH, _SPACING / 2)
+        centres = (edges[1:] + edges[:-1]) / 2
+        log_tail = (_hats(centres, nodes) @ tilt - centres.square() / 2).flip(0).logcumsumexp(0).flip(0)
+        normal_log_tail = torch.special.log_ndtr(-_grid(_REACH, _SPACING))
+        best, _ = _odd_interpolation(normal_log_tail[0] - normal_log_tail, log_tail[0] - log_tail, edges[:-1])
+        self.knots.lerp_(best.to(self.knots.device), share)
+
+
+def _fit_log_mean(points: Tensor, log_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """ln E[w | point], up to a constant, as a piecewise linear function: its nodes and its values there.
+
+    Least squares on ln w gives the start. A few draws of tiny weight drag that down, just where the prior must not
+    be thin, so the values are then scaled until w/fit averages to 1 around each node.
+    """
+    import os
+    nodes = points.quantile(torch.tensor(_FIT_QUANTILES if len(points)<2000 else _FINE, dtype=torch.float64))
+    design, roughness = _hats(points, nodes), torch.eye(len(nodes), dtype=torch.float64).diff(dim=0)
+    centred = (log_weights - log_weights.median()).clamp(-_LARGEST_TILT, _LARGEST_TILT)
+    values = torch.linalg.solve(design.T @ design + _SMOOTHING * roughness.T @ roughness, design.T @ centred)
+    for _ in range(int(os.environ.get("RL", 8))):
+        values += (design.T @ (centred - design @ values).exp() / design.sum(0)).log()
+    return nodes, values
+
+
+def _hats(points: Tensor, nodes: Tensor) -> Tensor:
+    """The matrix (points, nodes) of linear interpolation, constant beyond the outer nodes."""
+    points = points.clamp(nodes[0], nodes[-1])
+    return torch.stack([_odd_interpolation(points, nodes, row)[0] for row in torch.eye(len(nodes))], dim=1)
+
+
+def _grid(end: float, spacing: float) -> Tensor:
+    return torch.arange(round(end / spacing) + 1, dtype=torch.float64) * spacing
+
+
+def _odd_interpolation(points: Tensor, inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The odd, piecewise linear function through (inputs ≥ 0, outputs) at `points`, and the log of its slope."""
+    size = points.abs()
+    piece = (torch.searchsorted(inputs, size, right=True) - 1).clamp(0, len(inputs) - 2)
+    slope = (outputs.diff() / inputs.diff())[piece]
+    return (outputs[piece] + slope * (size - inputs[piece])) * points.sign(), slope.log()

@@ -1,0 +1,26 @@
+"""Failures that users are meant to read: each message names its cause."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class ScorefieldError(Exception):
+    """Base of the errors that scorefield raises on purpose."""
+
+
+class InputError(ScorefieldError, ValueError):
+    """A setting, a file or a device cannot be used as given."""
+
+
+class NumericalError(ScorefieldError, ArithmeticError):
+    """A computation left the range of floating-point numbers."""
+
+
+def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Put pydantic's validation errors on one line, as `field: cause; field: cause`."""
+    causes = []
+    for error in errors:
+        field = ".".join(str(part) for part in error["loc"])
+        cause = "unknown field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
+        causes.append(f"{field}: {cause}" if field else cause)
+    return "; ".join(causes)

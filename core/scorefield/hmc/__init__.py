@@ -1,0 +1,1 @@
+"""Hamiltonian Monte Carlo: many chains in one batch, in mode space, with a mass that is diagonal there."""

@@ -1,0 +1,81 @@
+"""One HMC transition of a batch of chains."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from scorefield.hmc.integrator import Integrator, PhasePoint
+from scorefield.physics.action import Action
+
+DIVERGENT_ENERGY = 1000.0
+MAX_STEPS = 256
+"""Steps in one trajectory, which is cut short rather than allowed to take for ever."""
+
+
+class Chains(NamedTuple):
+    """The state of N chains."""
+
+    modes: Tensor  # (N, *shape)
+    gradient: Tensor  # ∂S/∂φ_k, (N, *shape)
+    action: Tensor  # (N,) in float64
+
+    @classmethod
+    def at(cls, action: Action, modes: Tensor) -> "Chains":
+        return cls(modes, action.mode_gradient(modes), action.of_modes(modes))
+
+
+class Outcome(NamedTuple):
+    """How one trajectory went in each chain, (N,)."""
+
+    acceptance: Tensor
+    """min(1, e^(−ΔH)), and 0 where ΔH is not a number."""
+    divergent: Tensor
+    """Whether the energy blew up. A drop in energy, however large, is no divergence."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A trajectory of jittered length, the Metropolis test, and a random change of sign.
+
+    The jitter keeps any mode from resonating with the length. The change of sign is exact, as S(−φ) = S(φ),
+    and visits both vacua of the broken phase, between which trajectories never tunnel.
+    """
+
+    action: Action
+    integrator: Integrator
+    mass: Tensor
+    """Of each mode, (*shape)."""
+    step_size: float
+    """The longest step: a trajectory is cut into equal steps of at most this."""
+    length: float
+    """Trajectory lengths are uniform from half to one and a half times this."""
+
+    def __call__(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
+        """Advance all chains. `jitter` is uniform in [0, 1); it comes from the host, so that a GPU never waits."""
+        lattice, modes = self.action.lattice, chains.modes
+        length = min(self.length * (0.5 + jitter), MAX_STEPS * self.step_size)
+        steps = math.ceil(length / self.step_size)
+
+        noise = torch.randn(modes.shape, generator=generator, device=modes.device, dtype=modes.dtype)
+        start = PhasePoint(modes, noise * self.mass.sqrt(), chains.gradient)
+        end = self.integrator(self.action.mode_gradient, start, self.mass, length / steps, steps)
+
+        end_action = self.action.of_modes(end.position)
+        energy_change = end_action - chains.action + self._kinetic(end.momentum) - self._kinetic(start.momentum)
+        energy_change = energy_change.nan_to_num(nan=math.inf, neginf=math.inf)
+        acceptance = (-energy_change).clamp(max=0).exp()
+
+        uniform, coin = torch.rand((2, len(modes)), generator=generator, device=modes.device, dtype=torch.float64)
+        accepted, sign = uniform < acceptance, lattice.spread(torch.where(coin < 0.5, -1, 1).to(modes.dtype))
+        following = Chains(
+            torch.where(lattice.spread(accepted), end.position, modes).mul_(sign),
+            torch.where(lattice.spread(accepted), end.gradient, chains.gradient).mul_(sign),
+            torch.where(accepted, end_action, chains.action),
+        )
+        return following, Outcome(acceptance, energy_change > DIVERGENT_ENERGY)
+
+    def _kinetic(self, momentum: Tensor) -> Tensor:
+        return momentum.double().square_().flatten(1) @ (0.5 / self.mass.double().flatten())

@@ -1,0 +1,115 @@
+"""An HMC run as an iteration: warm-up, then batches of configurations."""
+
+import time
+
+import numpy as np
+import torch
+
+from scorefield.ensemble import Batch
+from scorefield.hmc.kernel import Chains, Outcome
+from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
+from scorefield.physics.action import Action
+from scorefield.physics.measurements import chain_batch
+from scorefield.runtime import derive_seed, full_precision, seeded_generator
+from scorefield.specs.records import EnsembleHeader, HmcRecord
+from scorefield.specs.results import Progress
+from scorefield.specs.settings import HmcSettings
+
+_SITES_PER_BATCH = {"cpu": 2**16, "cuda": 2**22}
+_SHORTEST_CHAIN = 200
+"""Stored configurations in a chain, where `samples` allows: four times what the checks ask at τ_int = 1."""
+_FEWEST_CHAINS = 4
+_MOST_CHAINS = 1024
+_MOST_THINNING = 256
+
+
+class HmcRun:
+    """Call `advance` until `done`. Configurations come interleaved: one from each chain in turn."""
+
+    def __init__(self, settings: HmcSettings, device: torch.device) -> None:
+        self.theory, self.samples = settings.theory, settings.samples
+        self._settings = settings
+        self._action = Action(settings.theory, device)
+        self._generator = seeded_generator(settings.seed, "hmc", device)
+        self._jitter = np.random.default_rng(derive_seed(settings.seed, "jitter"))
+
+        fitting = min(_SITES_PER_BATCH[device.type] // self.theory.volume, _MOST_CHAINS)
+        wanted = max(_FEWEST_CHAINS, min(fitting, self.samples // _SHORTEST_CHAIN))
+        self._chain_count = settings.chains or min(wanted, self.samples)
+        # Tuning is steadier with more chains, and on a small lattice they cost nothing.
+        warming = max(self._chain_count, _FEWEST_CHAINS, min(fitting, 16))
+        with full_precision():
+            self._chains = initial_chains(self._action, warming, self._generator)
+        self._warmup = Warmup(initial_kernel(self._action, settings.plain), adapt_mass=not settings.plain)
+
+        self._stored = 0
+        self._trajectories = 0
+        self._accepted = torch.zeros((), dtype=torch.float64, device=device)
+        self._divergences = torch.zeros((), dtype=torch.int64, device=device)
+        self._seconds = self._warmup_seconds = 0.0
+
+    @property
+    def done(self) -> bool:
+        return self._stored == self.samples
+
+    @full_precision()
+    def advance(self) -> Batch | None:
+        """Run one trajectory in every chain, and give the configurations if they are due to be stored."""
+        started = time.perf_counter()
+        self._chains, outcome = self._warmup.kernel(self._chains, self._jitter.random(), self._generator)
+        if self._warmup.done:
+            batch = self._record(outcome)
+        else:
+            batch = None
+            self._warm_up(outcome)
+            self._warmup_seconds += time.perf_counter() - started
+        self._seconds += time.perf_counter() - started
+        return batch
+
+    @property
+    def progress(self) -> Progress:
+        if not self._warmup.done:
+            return Progress(stage="warm-up", completed=self._warmup.trajectories)
+        return Progress(stage="hmc", completed=self._stored, total=self.samples)
+
+    @property
+    def header(self) -> EnsembleHeader:
+        """How the ensemble was made, once the run is done."""
+        trajectories = self._trajectories * self._chain_count
+        record = HmcRecord(
+            plain=self._settings.plain,
+            chains=self._chain_count,
+            thinning=self._thinning,
+            step_size=self._warmup.kernel.step_size,
+            trajectory_length=self._warmup.kernel.length,
+            warmup_trajectories=self._warmup.trajectories,
+            warmup_converged=self._warmup.converged,
+            trajectories=trajectories,
+            acceptance=float(self._accepted) / trajectories,
+            divergences=int(self._divergences),
+            warmup_seconds=self._warmup_seconds,
+            seconds=self._seconds,
+        )
+        return EnsembleHeader(theory=self.theory, seed=self._settings.seed, sampler=record)
+
+    @property
+    def _thinning(self) -> int:
+        """About τ_int, which leaves τ_int ≈ 1 in what is stored; more where chains have to be short."""
+        shortfall = min(4.0, max(1.0, _SHORTEST_CHAIN * self._chain_count / self.samples))
+        wanted = round(self._warmup.autocorrelation_time * shortfall)
+        return self._settings.thinning or min(max(1, wanted), _MOST_THINNING)
+
+    def _warm_up(self, outcome: Outcome) -> None:
+        self._warmup.observe(self._chains, outcome)
+        if self._warmup.done:
+            self._chains = Chains(*(values[: self._chain_count] for values in self._chains))
+
+    def _record(self, outcome: Outcome) -> Batch | None:
+        self._trajectories += 1
+        self._accepted += outcome.acceptance.sum()
+        self._divergences += outcome.divergent.sum()
+        if self._trajectories % self._thinning:
+            return None
+        fields = self._action.lattice.transform(self._chains.modes[: self.samples - self._stored])
+        self._stored += len(fields)
+        return chain_batch(self._action, fields)

@@ -1,0 +1,139 @@
+"""Warm-up: bring chains to equilibrium while tuning the step size and the mass, then time their memory."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scorefield.analysis.chains import autocorrelation_time, split_r_hat
+from scorefield.hmc.integrator import LEAPFROG, OMELYAN
+from scorefield.hmc.kernel import Chains, Kernel, Outcome
+from scorefield.physics.action import Action
+
+MAX_TRAJECTORIES = 10_000
+_SETTLING = 20
+_FIRST_WINDOW = 25
+_FEWEST_WINDOWS = 3
+_WINDOW_IN_TAU = 20
+_LARGEST_R_HAT = 1.1
+_ACCEPTANCE = {LEAPFROG: 0.8, OMELYAN: 0.88}
+_VARIANCE_OVER_FOLDED = 1 / (1 - 2 / math.pi)
+"""Var(x)/Var(|x|) for a centred Gaussian."""
+
+
+def initial_kernel(action: Action, plain: bool) -> Kernel:
+    """Textbook HMC, or Fourier acceleration with mass 1/G_k.
+
+    That mass gives every mode of the best Gaussian unit frequency, so a length of π/2 decorrelates them all.
+    """
+    mass = (1 / action.gaussian_variances()).float()
+    if plain:
+        return Kernel(action, LEAPFROG, torch.ones_like(mass), step_size=0.1, length=1.0)
+    return Kernel(action, OMELYAN, mass, step_size=0.3, length=math.pi / 2)
+
+
+def initial_chains(action: Action, count: int, generator: torch.Generator) -> Chains:
+    """Gaussian fluctuations on top of a mean field between half of the classical minimum and all of it.
+
+    The mean field keeps domain walls out of the broken phase, where they would outlive any warm-up. Its spread
+    makes chains that are stuck disagree, which R̂ then shows.
+    """
+    lattice = action.lattice
+    modes = torch.randn((count, *lattice.shape), generator=generator, device=lattice.device)
+    modes *= action.gaussian_variances().sqrt().float()
+    if action.classical_minimum:
+        share = torch.linspace(0.5, 1, count, device=lattice.device)
+        lattice.zero_mode(modes).copy_(share * action.classical_minimum * math.sqrt(lattice.volume))
+    return Chains.at(action, modes)
+
+
+@dataclass
+class Window:
+    """What a stretch of warm-up has seen."""
+
+    length: int
+    mode_squares: Tensor | float = 0.0
+    gradient_squares: Tensor | float = 0.0
+    zero_modes: list[Tensor] = field(default_factory=list)
+    actions: list[Tensor] = field(default_factory=list)
+    log_step_sizes: list[float] = field(default_factory=list)
+
+
+class Warmup:
+    """Tunes a kernel from the trajectories that it is shown, in windows of doubling length.
+
+    The first window lets chains settle, with steps small enough for the worst placed of them. Each later one
+    ends by updating the mass, until a window is long against τ_int and its chains agree. The kernel is then frozen.
+    """
+
+    def __init__(self, kernel: Kernel, adapt_mass: bool) -> None:
+        self.kernel = kernel
+        self.trajectories = 0
+        self.done = False
+        self.converged = False
+        self.autocorrelation_time = 0.5
+        """The worse τ_int of |m| and S in the last window, in trajectories."""
+        self._adapt_mass = adapt_mass
+        self._windows = 0
+        self._window = Window(_SETTLING)
+
+    def observe(self, chains: Chains, outcome: Outcome) -> None:
+        """Learn from one trajectory of every chain."""
+        window = self._window
+        self.trajectories += 1
+        self._tune_step_size(outcome)
+        window.mode_squares += chains.modes.square().mean(0)
+        window.gradient_squares += chains.gradient.square().mean(0)
+        window.zero_modes.append(self.kernel.action.lattice.zero_mode(chains.modes).abs())
+        window.actions.append(chains.action)
+        if len(window.actions) == window.length:
+            self._close_window()
+
+    def _tune_step_size(self, outcome: Outcome) -> None:
+        """A Robbins–Monro step of ln ε toward the target acceptance."""
+        if self._windows == 0:
+            change = 1.5 * (float(outcome.acceptance.min()) - 0.7)
+        else:
+            excess = float(outcome.acceptance.mean()) - _ACCEPTANCE[self.kernel.integrator]
+            # The penalty keeps steps well clear of the size at which chains in the tails blow up.
+            excess -= min(1.0, 50 * float(outcome.divergent.double().mean()))
+            change = excess / math.sqrt(1 + len(self._window.actions) / 4)
+        step_size = min(self.kernel.step_size * math.exp(change), self.kernel.length)
+        self.kernel = replace(self.kernel, step_size=step_size)
+        self._window.log_step_sizes.append(math.log(step_size))
+
+    def _close_window(self) -> None:
+        window = self._window
+        self._windows += 1
+        self._window = Window(_FIRST_WINDOW * 2 ** (self._windows - 1))
+        if self._windows == 1:
+            return
+
+        series = [list(torch.stack(values, 1).double().numpy(force=True)) for values in (window.zero_modes, window.actions)]
+        self.autocorrelation_time = max(map(autocorrelation_time, series))
+        self.converged = (
+            self._windows >= _FEWEST_WINDOWS
+            and window.length >= _WINDOW_IN_TAU * self.autocorrelation_time
+            and all(split_r_hat(chains) < _LARGEST_R_HAT for chains in series)
+        )
+        self.done = self.converged or self.trajectories + self._window.length > MAX_TRAJECTORIES
+        if self.done:
+            step_size = math.exp(np.mean(window.log_step_sizes[window.length // 2 :]))
+            self.kernel = replace(self.kernel, step_size=step_size)
+        elif self._adapt_mass:
+            self.kernel = replace(self.kernel, mass=self._estimate_mass(window))
+
+    def _estimate_mass(self, window: Window) -> Tensor:
+        """√(⟨(∂S/∂φ_k)²⟩/⟨φ_k²⟩) over each shell, which is 1/G_k for a Gaussian even from a few draws.
+
+        The zero mode has to cross one hump only, as signs are flipped for it, so its width is that of |φ_0|.
+        """
+        lattice = self.kernel.action.lattice
+        squares, gradient_squares = (
+            lattice.shell_mean(torch.as_tensor(total) / window.length)
+            for total in (window.mode_squares, window.gradient_squares)
+        )
+        squares[0] = torch.stack(window.zero_modes).var() * _VARIANCE_OVER_FOLDED
+        return (gradient_squares / squares).sqrt()[lattice.shell]

@@ -1,0 +1,78 @@
+"""The φ⁴ action. Samplers know the theory only through this class."""
+
+import math
+
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from scorefield.errors import InputError
+from scorefield.physics.lattice import Lattice
+from scorefield.specs.theory import Theory
+
+_LARGEST_DYNAMIC_RANGE = 1e4
+"""Largest ratio of the field to its narrowest fluctuation; float32 then still resolves that to three digits."""
+
+
+class Action:
+    """S = ½ Σ_k K_k φ_k² + λ Σ_x φ_x⁴, with K_k = 2(1 − 2λ) − 4κD + 2κ p̂²_k.
+
+    Methods take a batch of fields (..., *shape) and compute in its dtype, unless they say otherwise.
+
+    Attributes:
+        quadratic: K_k, (*shape) in float64.
+        classical_minimum: The uniform field φ ≥ 0 of least action.
+    """
+
+    def __init__(self, theory: Theory, device: torch.device) -> None:
+        self.theory = theory
+        self.lattice = Lattice(theory.shape, device)
+        self._bare_mass = 2 * (1 - 2 * theory.dimensions * theory.kappa) - 4 * theory.lambda_
+        self._kinetic = 2 * theory.kappa * self.lattice.momentum_squared
+        self.quadratic = self._bare_mass + self._kinetic
+        self._quadratic_as = {torch.float32: self.quadratic.float(), torch.float64: self.quadratic}
+        self.classical_minimum = math.sqrt(-self._bare_mass / (4 * theory.lambda_)) if self._bare_mass < 0 else 0.0
+
+        stiffness = 2 + 8 * theory.dimensions * theory.kappa + 8 * theory.lambda_
+        if not self.classical_minimum * math.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE:
+            raise InputError(
+                f"at {theory} the field is over {_LARGEST_DYNAMIC_RANGE:,.0f} times its own fluctuations, "
+                "which configurations stored in single precision cannot resolve"
+            )
+
+    def __call__(self, fields: Tensor) -> Tensor:
+        """S of each field, (...), always in float64."""
+        fields = fields.double()
+        squared, lambda_ = fields.square(), self.theory.lambda_
+        hopping = fields * sum(fields.roll(1, axis) for axis in self.lattice.axes)
+        density = squared * (lambda_ * squared + (1 - 2 * lambda_)) - 2 * self.theory.kappa * hopping
+        return density.sum(self.lattice.axes)
+
+    def of_modes(self, modes: Tensor) -> Tensor:
+        """S from the modes φ_k, (...), always in float64."""
+        modes, sites = modes.double(), self.lattice.axes[0]
+        quartic = self.lattice.transform(modes).square_().square_().sum(self.lattice.axes)
+        return modes.square().flatten(sites) @ self.quadratic.flatten() / 2 + self.theory.lambda_ * quartic
+
+    def gradient(self, fields: Tensor) -> Tensor:
+        """∂S/∂φ_x = −2κ Σ_μ (φ_{x+μ} + φ_{x−μ}) + 2(1 − 2λ) φ_x + 4λ φ_x³."""
+        lambda_ = self.theory.lambda_
+        neighbours = sum(fields.roll(1, axis) + fields.roll(-1, axis) for axis in self.lattice.axes)
+        return fields * (4 * lambda_ * fields.square() + 2 * (1 - 2 * lambda_)) - 2 * self.theory.kappa * neighbours
+
+    def mode_gradient(self, modes: Tensor) -> Tensor:
+        """∂S/∂φ_k = K_k φ_k + 4λ (φ³)_k, from the modes φ_k."""
+        cubed = self.lattice.transform(self.lattice.transform(modes).pow_(3))
+        return cubed.mul_(4 * self.theory.lambda_).addcmul_(self._quadratic_as[modes.dtype], modes)
+
+    def gaussian_variances(self) -> Tensor:
+        """Mode variances G_k of the Gaussian that is closest to the theory, (*shape) in float64.
+
+        1/G_k = M + 2κ p̂²_k, where M > 0 solves the gap equation M = K_0 + 12λ · mean_k G_k.
+        """
+
+        def gap(log_mass: float) -> float:
+            mass = math.exp(log_mass)
+            return mass - self._bare_mass - 12 * self.theory.lambda_ * float((1 / (mass + self._kinetic)).mean())
+
+        return 1 / (math.exp(brentq(gap, -100, 100, xtol=1e-14)) + self._kinetic)

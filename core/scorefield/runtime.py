@@ -1,0 +1,55 @@
+"""Where and how tensor code runs: the device, the precision of products, and seeded generators."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from scorefield.errors import InputError
+
+Device = str | torch.device | None
+
+
+def resolve_device(device: Device = None) -> torch.device:
+    """The device that was asked for, or by default CUDA if there is one. Never a silent substitute."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, colon, index = str(device).partition(":")
+    if str(device) != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
+        raise InputError(f"unknown device {str(device)!r}: use cpu, cuda or cuda:N")
+    if kind == "cpu":
+        return torch.device("cpu")
+    present = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if int(index or 0) >= present:
+        reason = f"{present} CUDA devices found" if torch.version.cuda else "this build of PyTorch has no CUDA support"
+        raise InputError(f"device {device} is not available: {reason}")
+    return torch.device("cuda", int(index) if index else None)
+
+
+def derive_seed(seed: int, purpose: str) -> int:
+    """A 53-bit seed for one purpose, so that no two parts of a run share random numbers."""
+    return int(np.random.SeedSequence([seed, *purpose.encode()]).generate_state(1, np.uint64)[0]) >> 11
+
+
+def seeded_generator(seed: int, purpose: str, device: Device = "cpu") -> torch.Generator:
+    """A generator of its own on `device`, which leaves torch's global one alone."""
+    return torch.Generator(device).manual_seed(derive_seed(seed, purpose))
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Keep float32 matrix products in float32, whatever the calling program has set.
+
+    In TF32 or bfloat16 the transform to modes is no longer orthogonal, which biases ln q and ΔH.
+    """
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    previous = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        for backend, precision in zip(backends, previous, strict=True):
+            backend.fp32_precision = precision

@@ -1,0 +1,89 @@
+"""How a model or an ensemble was made. These records are stored in its file."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from scorefield.specs.base import Spec
+from scorefield.specs.theory import Theory
+
+Method = Literal["diffusion", "hmc"]
+
+
+class Architecture(Spec):
+    """The score network and the range of noise that it covers."""
+
+    network: Literal["spectral"] = "spectral"
+    channels: int = Field(default=6, ge=1, le=256)
+    """Filtered copies of the field that the site-wise layer reads and writes."""
+    units: int = Field(default=16, ge=1, le=4096)
+    """Width of the site-wise layer."""
+    sigma_min: float = Field(gt=0)
+    sigma_max: float = Field(gt=0)
+
+
+class TrainingRecord(Spec):
+    """The outcome of training."""
+
+    ess: float
+    """Effective share of the draws, measured on `ess_draws` fresh ones."""
+    ess_draws: int
+    seconds: float
+    updates: int
+    """With `seed`, what repeats this training."""
+    seed: int
+    stopped_by: Literal["target", "cap", "updates", "max_seconds"]
+    loss: float
+
+
+class ModelHeader(Spec):
+    """All of a model but its weights."""
+
+    theory: Theory
+    architecture: Architecture
+    training: TrainingRecord
+
+
+class HmcRecord(Spec):
+    """What warm-up chose, and how the trajectories after it went."""
+
+    method: Literal["hmc"] = "hmc"
+    plain: bool
+    chains: int
+    thinning: int
+    step_size: float
+    trajectory_length: float
+    warmup_trajectories: int
+    """Per chain."""
+    warmup_converged: bool
+    trajectories: int
+    """After warm-up, over all chains."""
+    acceptance: float
+    divergences: int
+    warmup_seconds: float
+    seconds: float
+    """Computing time, warm-up included."""
+
+
+class FlowRecord(Spec):
+    """How finely the flow was integrated, and the bias that remains."""
+
+    method: Literal["diffusion"] = "diffusion"
+    steps: int
+    log_weight_bias: float
+    """Bound on the bias of ln Z, by step doubling and with rounding included."""
+    converged: bool
+    """Whether the bias came under its bound before the cap on steps."""
+    seconds: float
+
+
+class EnsembleHeader(Spec):
+    """All of an ensemble but its arrays."""
+
+    theory: Theory
+    seed: int
+    sampler: Annotated[HmcRecord | FlowRecord, Field(discriminator="method")]
+
+    @property
+    def method(self) -> Method:
+        return self.sampler.method

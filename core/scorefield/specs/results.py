@@ -1,0 +1,72 @@
+"""What a computation reports: its progress while it runs, and its numbers at the end."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from scorefield.specs.base import Spec
+from scorefield.specs.records import Method, TrainingRecord
+from scorefield.specs.theory import Theory
+
+Diagnostics = dict[str, bool | int | float | None]
+
+
+class Progress(Spec):
+    """Where a computation stands."""
+
+    stage: Literal["waiting", "training", "sampling", "warm-up", "hmc", "analysis"]
+    completed: int = 0
+    """Updates in training, trajectories in warm-up, and otherwise configurations."""
+    total: int | None = None
+    """Absent where it is not known. Training gives its best guess until it has fixed its length."""
+    metrics: dict[str, float] = {}
+
+
+OnProgress = Callable[[Progress], None]
+
+
+class Measured(Spec):
+    """A value and its one-sigma error."""
+
+    value: float
+    error: float
+
+    def __str__(self) -> str:
+        """The value, and in brackets two digits of the error in its last places: 0.8124(31), 192.0(1.8), 1692(66)."""
+        if self.error <= 0:
+            return f"{self.value:g}"
+        error = float(f"{self.error:.2g}")
+        decimals = max(0, 1 - math.floor(math.log10(error)))
+        bracket = f"{error:.{decimals}f}" if error >= 1 else f"{error * 10**decimals:.0f}"
+        return f"{self.value:z.{decimals}f}({bracket})"
+
+
+class Estimate(Spec):
+    """Observables with errors. If a check failed, the numbers are under `unchecked` and `problems` says why."""
+
+    theory: Theory
+    method: Method
+    seed: int
+    samples: int
+    effective_samples: int
+    ess: float
+    """`effective_samples / samples`, before the former is rounded."""
+    reliable: bool
+    problems: list[str]
+    diagnostics: Diagnostics
+    observables: dict[str, Measured]
+    unchecked: dict[str, Measured] = {}
+
+
+class Study(Spec):
+    """One theory by both samplers."""
+
+    training: TrainingRecord
+    diffusion: Estimate
+    hmc: Estimate
+    z: dict[str, float]
+    """(diffusion − HMC) / their combined error, for each observable that both give."""
+    ess_from_hmc: float | None
+    """The model's ESS seen from HMC's configurations, 1/(⟨w⟩⟨1/w⟩), which notices regions that the model misses."""
+    reliable: bool
+    problems: list[str]
