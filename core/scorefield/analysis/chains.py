@@ -22,10 +22,17 @@ def chain_indices(chain: NDArray[np.int32]) -> list[NDArray[np.intp]]:
 
 
 def mean_of(series: list[Floats]) -> "Obs":
-    """The mean as a pyerrors observable, with each chain as a replica."""
+    """The mean as a pyerrors observable, with each chain as a replica.
+
+    pyerrors centres each replica on its own mean, which hides their scatter and makes the error of many short
+    chains too small. Here fluctuations are taken about the common mean.
+    """
     from pyerrors import Obs
 
-    return Obs(series, [f"ensemble|r{number}" for number in range(len(series))])
+    mean = Obs(series, [f"ensemble|r{number}" for number in range(len(series))])
+    for name, chain_mean in mean.r_values.items():
+        mean.deltas[name] += chain_mean - mean.value
+    return mean
 
 
 def autocorrelation_time(series: list[Floats]) -> float:

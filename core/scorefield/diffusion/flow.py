@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from scorefield.diffusion.network import Coefficients, SpectralNetwork
 from scorefield.diffusion.prior import ZeroModePrior
 from scorefield.diffusion.solver import noise_grid, runge_kutta
+from scorefield.errors import NumericalError
 from scorefield.physics.action import Action
 from scorefield.specs.records import Architecture
 
-import os
-_SITES_PER_BATCH = {"cpu": int(os.environ.get("SPB",2**15)), "cuda": 2**22}
+_SITES_PER_BATCH = {"cpu": 2**15, "cuda": 2**22}
 """On a CPU the site-wise layer should stay in cache; a GPU needs large batches to be busy."""
 
 
@@ -31,6 +31,13 @@ class Diffusion(nn.Module):
     def variances(self) -> Tensor:
         """G of each mode, (*shape)."""
         return self.network.variances[self.action.lattice.shell]
+
+    def score(self, noised: Tensor, log_sigma: Tensor) -> Tensor:
+        """s = (√G · N(z, σ) − x)/(G + σ²) for noised modes x (T, B, *shape) at ln σ (T,)."""
+        variances = self.variances
+        total = variances + self.action.lattice.spread((2 * log_sigma).exp()[:, None])
+        correction: Tensor = self.network(log_sigma)(noised * total.rsqrt())
+        return (variances.sqrt() * correction - noised) / total
 
 
 class Flow:
@@ -59,6 +66,14 @@ class Flow:
         # In float32 the transform's determinant is 1 only to about 10⁻⁷ a site, which would show in ln Z.
         fields = lattice.transform(end * self._scale).to(noise.dtype)
         return fields, self._log_prior(noise) - log_slope - log_determinant
+
+    def weigh(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """As `draw`, but with ln w = −S − ln q in place of ln q."""
+        fields, log_density = self.draw(noise)
+        log_weights = -self.diffusion.action(fields) - log_density
+        if not log_weights.isfinite().all():
+            raise NumericalError("the model's flow has diverged: it gives weights that are not finite")
+        return fields, log_weights
 
     @torch.no_grad()
     def log_density(self, fields: Tensor) -> Tensor:

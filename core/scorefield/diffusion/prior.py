@@ -4,15 +4,14 @@ Self-consistent training is slow in one direction, the size of the magnetization
 is a function of the starting value |z_0| alone. Tilting the prior of z_0 by that function removes it.
 """
 
-import math
-
 import torch
 from torch import Tensor, nn
 
 _SPACING = 1 / 128
 _REACH = 6.0
-_FIT_QUANTILES = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.55, 0.75, 0.88, 0.96, 0.99)
-_FINE=(0,.003,.008,.02,.04,.08,.15,.25,.4,.55,.68,.78,.86,.92,.97)
+_NODE_QUANTILES = (0, 0.003, 0.008, 0.02, 0.04, 0.08, 0.15, 0.25, 0.4, 0.55, 0.68, 0.78, 0.86, 0.92, 0.96, 0.99)
+_DRAWS_PER_NODE = 5
+_RESCALINGS = 8
 _SMOOTHING = 0.05
 _LARGEST_TILT = 12.0
 
@@ -67,12 +66,12 @@ def _fit_log_mean(points: Tensor, log_weights: Tensor) -> tuple[Tensor, Tensor]:
     Least squares on ln w gives the start. A few draws of tiny weight drag that down, just where the prior must not
     be thin, so the values are then scaled until w/fit averages to 1 around each node.
     """
-    import os
-    nodes = points.quantile(torch.tensor(_FIT_QUANTILES if len(points)<2000 else _FINE, dtype=torch.float64))
+    ranks = (torch.tensor(_NODE_QUANTILES) * len(points) / _DRAWS_PER_NODE).long().unique() * _DRAWS_PER_NODE
+    nodes = points.sort().values[ranks]
     design, roughness = _hats(points, nodes), torch.eye(len(nodes), dtype=torch.float64).diff(dim=0)
     centred = (log_weights - log_weights.median()).clamp(-_LARGEST_TILT, _LARGEST_TILT)
     values = torch.linalg.solve(design.T @ design + _SMOOTHING * roughness.T @ roughness, design.T @ centred)
-    for _ in range(int(os.environ.get("RL", 8))):
+    for _ in range(_RESCALINGS):
         values += (design.T @ (centred - design @ values).exp() / design.sum(0)).log()
     return nodes, values
 

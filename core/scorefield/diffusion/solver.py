@@ -8,6 +8,8 @@ from torch import Tensor
 
 from scorefield.errors import InputError
 
+_OFFSET = 4
+
 Velocity = Callable[[float, Tensor], tuple[Tensor, Tensor]]
 """(t, z) → dz/dt and its divergence."""
 
@@ -17,8 +19,7 @@ def noise_grid(sigma_min: float, sigma_max: float, steps: int) -> list[float]:
 
     Points are uniform in ln(σ + 4σ_min): below a few σ_min the flow, which falls as σ², has almost stopped.
     """
-    import os
-    offset = float(os.environ.get("OFF", 4)) * sigma_min
+    offset = _OFFSET * sigma_min
     ends = torch.tensor([sigma_max + offset, sigma_min + offset], dtype=torch.float64).log().tolist()
     return (torch.linspace(ends[0], ends[1], steps + 1, dtype=torch.float64).exp() - offset).log().tolist()
 

@@ -111,7 +111,9 @@ class Warmup:
         if self._windows == 1:
             return
 
-        series = [list(torch.stack(values, 1).double().numpy(force=True)) for values in (window.zero_modes, window.actions)]
+        series = [
+            list(torch.stack(values, 1).double().numpy(force=True)) for values in (window.zero_modes, window.actions)
+        ]
         self.autocorrelation_time = max(map(autocorrelation_time, series))
         self.converged = (
             self._windows >= _FEWEST_WINDOWS

@@ -29,11 +29,10 @@ def chain_batch(action: Action, fields: Tensor) -> Batch:
     return _to_host(fields, measure(action, fields) | {"chain": torch.arange(len(fields))})
 
 
-def weighted_batch(action: Action, fields: Tensor, log_density: Tensor) -> Batch:
-    """Measure independent draws from a density q, weigh them by ln w = −S − ln q, and bring them to the host."""
-    columns = measure(action, fields)
-    columns["log_weight"] = -columns["action_density"] * action.lattice.volume - log_density
-    return _to_host(fields, columns | {"chain": torch.full((len(fields),), INDEPENDENT)})
+def weighted_batch(action: Action, fields: Tensor, log_weights: Tensor) -> Batch:
+    """Measure independent draws, and bring them to the host with their weights."""
+    chain = torch.full((len(fields),), INDEPENDENT)
+    return _to_host(fields, measure(action, fields) | {"log_weight": log_weights, "chain": chain})
 
 
 def _to_host(fields: Tensor, columns: dict[str, Tensor]) -> Batch:

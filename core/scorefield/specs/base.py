@@ -26,4 +26,3 @@ def _refuse_boolean(value: Any) -> Any:
 
 NOT_BOOLEAN = BeforeValidator(_refuse_boolean)
 """Marks a number that pydantic must not read from a boolean. It goes after the number's bounds."""
-

@@ -8,6 +8,7 @@ from scorefield.specs.base import Spec
 from scorefield.specs.theory import Theory
 
 Method = Literal["diffusion", "hmc"]
+StoppedBy = Literal["target", "cap", "updates", "max_seconds"]
 
 
 class Architecture(Spec):
@@ -32,7 +33,7 @@ class TrainingRecord(Spec):
     updates: int
     """With `seed`, what repeats this training."""
     seed: int
-    stopped_by: Literal["target", "cap", "updates", "max_seconds"]
+    stopped_by: StoppedBy
     loss: float
 
 

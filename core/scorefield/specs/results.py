@@ -57,6 +57,11 @@ class Estimate(Spec):
     observables: dict[str, Measured]
     unchecked: dict[str, Measured] = {}
 
+    @property
+    def numbers(self) -> dict[str, Measured]:
+        """The observables, whether or not the checks passed."""
+        return self.observables or self.unchecked
+
 
 class Study(Spec):
     """One theory by both samplers."""

@@ -3,7 +3,7 @@
 import secrets
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.theory import Theory
@@ -16,11 +16,20 @@ Seed = Annotated[int, Field(ge=0, le=MAX_SEED), NOT_BOOLEAN]
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), NOT_BOOLEAN]
 
 
+def _draw_seed() -> int:
+    return secrets.randbits(32)
+
+
 class Seeded(Spec):
     """Settings of something random."""
 
-    seed: Seed = Field(default_factory=lambda: secrets.randbits(32))
+    seed: Seed = Field(default_factory=_draw_seed)
     """Seed of all random numbers; drawn and recorded if absent."""
+
+    @field_validator("seed", mode="before")
+    @classmethod
+    def _draw_if_none(cls, seed: object) -> object:
+        return _draw_seed() if seed is None else seed
 
 
 class SampleSettings(Seeded):
@@ -66,15 +75,3 @@ class TrainSettings(Seeded):
 
 class StudySettings(TrainSettings, SampleSettings):
     """Train, sample, run HMC, and compare. Each sampler stores `samples` configurations."""
-
-    @property
-    def training(self) -> TrainSettings:
-        return TrainSettings(theory=self.theory, seed=self.seed, updates=self.updates, max_seconds=self.max_seconds)
-
-    @property
-    def sampling(self) -> SampleSettings:
-        return SampleSettings(seed=self.seed, samples=self.samples)
-
-    @property
-    def hmc(self) -> HmcSettings:
-        return HmcSettings(theory=self.theory, seed=self.seed, samples=self.samples)

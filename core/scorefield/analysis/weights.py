@@ -1,0 +1,47 @@
+"""Statistics of importance weights. Log-weights stay raw, since ln Z needs their scale."""
+
+import math
+
+import numpy as np
+
+from scorefield.ensemble import Floats
+from scorefield.errors import InputError
+
+
+def relative_weights(log_weights: Floats) -> Floats:
+    """w / max w, which a shift of the log-weights leaves unchanged."""
+    if (invalid := np.flatnonzero(~(log_weights < np.inf))).size:
+        raise InputError(f"the log-weight of draw {invalid[0]} is {log_weights[invalid[0]]}")
+    if (largest := log_weights.max()) == -np.inf:
+        raise InputError("every log-weight is −∞: no draw has any weight")
+    weights: Floats = np.exp(log_weights - largest)
+    return weights
+
+
+def effective_share(log_weights: Floats) -> float:
+    """The ESS of draws from the model, ⟨w⟩²/⟨w²⟩, between 1/N and 1."""
+    weights = relative_weights(log_weights)
+    return min(1.0, float(weights.mean() ** 2 / np.square(weights).mean()))
+
+
+def effective_share_from_target(log_weights: Floats) -> float:
+    """The same ESS from draws of the theory itself, 1/(⟨w⟩⟨1/w⟩), which reach regions that the model misses."""
+    spread = math.exp(log_weights.min() - log_weights.max())
+    return spread / float(relative_weights(log_weights).mean() * relative_weights(-log_weights).mean())
+
+
+def tail_size(samples: int) -> int:
+    """How many of the largest weights count as the tail (Vehtari and others, Pareto smoothed importance sampling)."""
+    return math.ceil(min(samples / 5, 3 * math.sqrt(samples)))
+
+
+def pareto_shape(weights: Floats) -> float | None:
+    """k̂ of a generalised Pareto fit to the tail: moments of order 1/k̂ and above do not exist. None without a tail."""
+    from arviz_stats.base import array_stats
+
+    tail = np.sort(weights)[-tail_size(len(weights)) :]
+    if len(np.unique(tail)) < 10:
+        return None
+    with np.errstate(all="ignore"):
+        shape = float(array_stats.pareto_khat(weights[None], r_eff=1.0, tail="right"))
+    return shape if math.isfinite(shape) else None

@@ -1,0 +1,75 @@
+"""A trained model, as users hold it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from scorefield.diffusion.flow import Diffusion, Flow
+from scorefield.diffusion.step_control import choose_steps
+from scorefield.ensemble import Floats
+from scorefield.errors import InputError, NumericalError
+from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.model_file import encode_model, read_model
+from scorefield.physics.action import Action
+from scorefield.runtime import Device, full_precision, resolve_device
+from scorefield.specs.records import ModelHeader, TrainingRecord
+from scorefield.specs.settings import DEFAULT_SAMPLES
+from scorefield.specs.theory import Theory
+
+
+@dataclass(frozen=True)
+class Model:
+    """A diffusion sampler for one theory, on one device."""
+
+    header: ModelHeader
+    diffusion: Diffusion
+
+    @property
+    def theory(self) -> Theory:
+        return self.header.theory
+
+    @property
+    def training(self) -> TrainingRecord:
+        return self.header.training
+
+    @full_precision()
+    def log_density(self, fields: ArrayLike) -> Floats:
+        """ln q of any fields (..., *shape), as (...), as accurately as a default run of `sample` has it."""
+        shape, fields = self.theory.shape, np.array(fields, dtype=np.float64)
+        if fields.shape[-len(shape) :] != shape or not fields.size:
+            raise InputError(f"fields of shape {fields.shape} are not one or more of the model's lattice {shape}")
+        batch = torch.from_numpy(fields.reshape(-1, *shape)).to(self._flow.lattice.device)
+        return self._flow.log_density(batch).numpy(force=True).reshape(fields.shape[: -len(shape)])
+
+    def save(self, path: FilePath, *, overwrite: bool = False) -> None:
+        """Write a safetensors file."""
+        with atomic_path(path, overwrite) as partial:
+            partial.write_bytes(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The content of the model's file."""
+        arrays = {name: tensor.numpy(force=True) for name, tensor in self.diffusion.state_dict().items()}
+        return encode_model(self.header, arrays)
+
+    @cached_property
+    def _flow(self) -> Flow:
+        steps = choose_steps(self.diffusion, DEFAULT_SAMPLES)
+        if not steps.converged:
+            raise NumericalError(f"ln q has not converged in {steps.count} steps of this model's flow")
+        return Flow(self.diffusion, steps.count)
+
+
+def load_model(path: FilePath, device: Device = None) -> Model:
+    """Read a model file onto a device: by default CUDA if there is one."""
+    target = resolve_device(device)
+    header, arrays = read_model(Path(path))
+    diffusion = Diffusion(Action(header.theory, target), header.architecture, torch.Generator())
+    try:
+        diffusion.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    except RuntimeError as error:
+        raise InputError(f"{path} is damaged: its weights do not fit the architecture that it states") from error
+    return Model(header, diffusion.requires_grad_(False))

@@ -1,0 +1,74 @@
+"""Weighted draws from a model, as an iteration."""
+
+import time
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from scorefield.diffusion.flow import Flow
+from scorefield.diffusion.model import Model
+from scorefield.diffusion.step_control import choose_steps
+from scorefield.ensemble import Batch
+from scorefield.physics.measurements import weighted_batch
+from scorefield.runtime import derive_seed, full_precision
+from scorefield.specs.records import EnsembleHeader, FlowRecord
+from scorefield.specs.results import Progress
+from scorefield.specs.settings import SampleSettings
+from scorefield.specs.theory import Theory
+
+_SITES_PER_BLOCK = 2**14
+
+
+def noise_for(theory: Theory, seed: int, start: int, stop: int) -> NDArray[np.float32]:
+    """Standard normal noise (stop − start, *shape) for those draws.
+
+    Each fixed block of draws has a generator of its own, so that a draw's noise depends on its index and the seed,
+    and not on the batch, the device or the length of the run.
+    """
+    size, key = max(1, _SITES_PER_BLOCK // theory.volume), derive_seed(seed, "draws")
+    blocks = [
+        np.random.default_rng([key, block]).standard_normal((size, *theory.shape), dtype=np.float32)
+        for block in range(start // size, (stop - 1) // size + 1)
+    ]
+    return np.concatenate(blocks)[start % size :][: stop - start]
+
+
+class SamplingRun:
+    """Call `advance` until `done`."""
+
+    @full_precision()
+    def __init__(self, model: Model, settings: SampleSettings) -> None:
+        started = time.perf_counter()
+        self.theory, self.samples = model.theory, settings.samples
+        self._seed = settings.seed
+        self._steps = choose_steps(model.diffusion, settings.samples)
+        self._flow = Flow(model.diffusion, self._steps.count)
+        self._stored = 0
+        self._seconds = time.perf_counter() - started
+
+    @property
+    def done(self) -> bool:
+        return self._stored == self.samples
+
+    @full_precision()
+    def advance(self) -> Batch:
+        """Draw and weigh one batch."""
+        started, flow = time.perf_counter(), self._flow
+        stop = min(self._stored + flow.batch_size, self.samples)
+        noise = torch.from_numpy(noise_for(self.theory, self._seed, self._stored, stop)).to(flow.lattice.device)
+        batch = weighted_batch(flow.diffusion.action, *flow.weigh(noise))
+        self._stored = stop
+        self._seconds += time.perf_counter() - started
+        return batch
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(stage="sampling", completed=self._stored, total=self.samples)
+
+    @property
+    def header(self) -> EnsembleHeader:
+        """How the ensemble was made, once the run is done."""
+        count, bias, converged = self._steps
+        record = FlowRecord(steps=count, log_weight_bias=bias, converged=converged, seconds=self._seconds)
+        return EnsembleHeader(theory=self.theory, seed=self._seed, sampler=record)

@@ -1,0 +1,57 @@
+"""How many steps the flow needs. Too few bias ln q while the ESS still looks fine, so the bias is measured."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from scorefield.analysis.weights import effective_share, relative_weights
+from scorefield.diffusion.flow import Diffusion, Flow
+from scorefield.ensemble import Floats
+from scorefield.runtime import seeded_generator
+
+STEP_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+_SHARE_OF_ERROR = 0.25
+_RICHARDSON = 16 / 15
+"""Error of n steps over their difference from 2n, for a method of order 4."""
+_ROUNDING_PER_SITE = 2e-7
+"""What float32 leaves in ln w at any step count."""
+
+
+class Steps(NamedTuple):
+    count: int
+    bias: float
+    """Bound on the bias of ln Z, rounding included."""
+    converged: bool
+
+
+def choose_steps(diffusion: Diffusion, samples: int) -> Steps:
+    """The fewest steps that keep every bias under a quarter of the statistical error of `samples` draws.
+
+    A pilot batch is weighed with n and 2n steps, and Δ is the difference in ln w. The bias of ln Z is ⟨Δ⟩, and
+    its statistical error √((1/ESS − 1)/N). The bias of an observable O is Cov(O, Δ), at most std(O) std(Δ), and its
+    statistical error std(O)/√(N·ESS). The pilot is the same in every run, so the choice does not depend on a seed.
+    """
+    lattice = diffusion.action.lattice
+    pilot = min(256, max(8, 2**16 // lattice.volume))
+    noise = torch.randn((pilot, *lattice.shape), generator=seeded_generator(0, "pilot")).to(lattice.device)
+    rounding = _ROUNDING_PER_SITE * lattice.volume
+
+    @cache
+    def log_weights(steps: int) -> Floats:
+        return Flow(diffusion, steps).weigh(noise)[1].numpy(force=True)
+
+    for count in STEP_COUNTS:
+        finer = log_weights(2 * count)
+        error = _RICHARDSON * (log_weights(count) - finer)
+        ess, weights = effective_share(finer), relative_weights(finer)
+        # With few effective draws in the pilot, the weighted spread would collapse to nothing.
+        spread = max(float(error.std()), math.sqrt(np.cov(error, aweights=weights, ddof=0)))
+        bias = abs(float(np.average(error, weights=weights))) + spread / math.sqrt(pilot * ess)
+        allowed_bias = _SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
+        allowed_spread = _SHARE_OF_ERROR / math.sqrt(samples * ess)
+        if bias <= max(allowed_bias, rounding) and spread <= max(allowed_spread, rounding):
+            return Steps(count, bias + rounding, converged=True)
+    return Steps(count, bias + rounding, converged=False)

@@ -1,0 +1,1 @@
+"""The model and ensemble formats, which `docs/files.md` specifies. Nothing here needs torch."""

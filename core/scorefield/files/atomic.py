@@ -1,0 +1,55 @@
+"""Files that appear under their final name whole, or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from scorefield.errors import InputError
+
+FilePath = str | os.PathLike[str]
+
+
+def check_destination(path: Path, overwrite: bool, size: int = 0) -> None:
+    """Refuse a path that cannot become a file of `size` bytes, or that holds data which would be lost."""
+    with _writing(path):
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+        if not overwrite and path.exists() and path.stat().st_size:
+            raise InputError(f"{path} already exists: choose another name, or ask to overwrite it")
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        if not folder.is_dir():
+            raise InputError(f"cannot write {path}: {folder} is not a folder")
+        if size > (free := shutil.disk_usage(folder).free):
+            raise InputError(f"cannot write {path}: {size / 1e9:,.2f} GB are needed, and {free / 1e9:,.2f} GB free")
+
+
+@contextmanager
+def atomic_path(path: FilePath, overwrite: bool, size: int = 0) -> Iterator[Path]:
+    """Give an empty file beside `path` to write to, and move it there if the block succeeds.
+
+    A destination that cannot be used is refused before the block starts, so that no work is spent on it.
+    """
+    check_destination(Path(path), overwrite, size)
+    final = Path(path).resolve()
+    partial = final.with_name(f".{final.name[:48]}.{secrets.token_hex(4)}.partial")
+    with _writing(path):
+        final.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(exist_ok=False)
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(final)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

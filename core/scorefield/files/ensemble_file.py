@@ -1,0 +1,123 @@
+"""Ensembles as HDF5: fields are written as they come and read in slices, so memory never holds them all."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from scorefield.ensemble import MEASUREMENTS, SUMMARY, Ensemble, Records, pack_configurations
+from scorefield.errors import InputError
+from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.formats import Format
+from scorefield.specs.records import EnsembleHeader
+from scorefield.specs.settings import MAX_SAMPLES
+from scorefield.specs.theory import Theory
+
+ENSEMBLE_FORMAT = Format("ensemble", version=1)
+_SITES_PER_CHUNK = 2**16
+_COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {name: f"measurements/{name}" for name in MEASUREMENTS}
+"""Where in the file each column of the summary lies."""
+
+
+class EnsembleWriter:
+    """Takes the fields in order, and then the rest."""
+
+    def __init__(self, file: h5py.File, theory: Theory, samples: int) -> None:
+        self._file = file
+        chunk = (min(samples, _rows_per_chunk(theory)), *theory.shape)
+        self._fields = file.create_dataset("fields", (samples, *theory.shape), "<f4", chunks=chunk, fletcher32=True)
+        self._written = 0
+
+    def append(self, fields: NDArray[np.float32]) -> None:
+        self._fields[self._written : self._written + len(fields)] = fields
+        self._written += len(fields)
+
+    def finish(self, header: EnsembleHeader, summary: Records) -> None:
+        for column, location in _COLUMNS.items():
+            self._file.create_dataset(location, data=summary[column], fletcher32=True)
+        self._file.attrs.update(
+            ENSEMBLE_FORMAT.stamp,
+            theory=header.theory.model_dump_json(),
+            method=header.method,
+            seed=header.seed,
+            sampler=header.sampler.model_dump_json(),
+        )
+
+
+def file_size(theory: Theory, samples: int) -> int:
+    """Bytes of data in an ensemble file."""
+    return samples * (4 * theory.volume + SUMMARY.itemsize)
+
+
+@contextmanager
+def write_ensemble(path: FilePath, theory: Theory, samples: int, overwrite: bool) -> Iterator[EnsembleWriter]:
+    """Write an ensemble, which appears at `path` only if the block succeeds."""
+    size = file_size(theory, samples)
+    # From the layout of HDF5 1.10 on, the file's own structure has checksums too.
+    with atomic_path(path, overwrite, size) as partial, h5py.File(partial, "w", libver=("v110", "v110")) as file:
+        yield EnsembleWriter(file, theory, samples)
+
+
+def load_ensemble(path: FilePath) -> Ensemble:
+    """Read all of an ensemble but its fields, which `read_configurations` gives."""
+    with _open(Path(path), str(path)) as (file, header):
+        return Ensemble(header, _read_summary(file), Path(path))
+
+
+def read_configurations(path: FilePath, start: int = 0, stop: int | None = None) -> Records:
+    """Configurations `start` to `stop` of a file, as records with `field`, `log_weight` and `chain`."""
+    with _open(Path(path), str(path)) as (file, _):
+        return pack_configurations(*(file[name][start:stop] for name in ("fields", "log_weight", "chain")))
+
+
+def verify_ensemble(path: Path, name: str) -> Ensemble:
+    """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
+    with _open(path, name) as (file, header):
+        fields, rows = file["fields"], _rows_per_chunk(header.theory)
+        for start in range(0, len(fields), rows):
+            if not np.isfinite(fields[start : start + rows]).all():
+                raise InputError(f"{name} is damaged: it holds fields that are not finite")
+        return Ensemble(header, _read_summary(file), path)
+
+
+@contextmanager
+def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
+    # A finished file never changes, and many network file systems refuse locks.
+    with ENSEMBLE_FORMAT.reading(path, name, OSError, RuntimeError), h5py.File(path, "r", locking=False) as file:
+        ENSEMBLE_FORMAT.check(file.attrs, name)
+        theory, sampler = json.loads(file.attrs["theory"]), json.loads(file.attrs["sampler"])
+        header = EnsembleHeader(theory=theory, seed=int(file.attrs["seed"]), sampler=sampler)
+        _check_layout(file, header.theory, name)
+        yield file, header
+
+
+def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
+    """Every array has the shape that the theory implies, and lies in this file: HDF5 can point into others."""
+    if file.visit_links(lambda link: not isinstance(file.get(link, getlink=True), h5py.HardLink) or None):
+        raise InputError(f"{name} holds links, which an ensemble may not")
+    samples = len(file["fields"])
+    if not 1 <= samples <= MAX_SAMPLES:
+        raise InputError(f"{name} has {samples:,} configurations, and an ensemble has 1 to {MAX_SAMPLES:,}")
+    for location, shape in ({"fields": theory.shape} | dict.fromkeys(_COLUMNS.values(), ())).items():
+        array = file[location]
+        if not isinstance(array, h5py.Dataset) or array.shape != (samples, *shape):
+            raise InputError(f"{name} is damaged: {location} is not an array of shape {(samples, *shape)}")
+        if array.is_virtual or array.external:
+            raise InputError(f"{name} keeps {location} in another file, which an ensemble may not")
+        if not array.id.get_storage_size():
+            raise InputError(f"{name} is damaged: {location} was never written")
+
+
+def _read_summary(file: h5py.File) -> Records:
+    summary = np.empty(len(file["fields"]), SUMMARY)
+    for column, location in _COLUMNS.items():
+        summary[column] = file[location][:]
+    return summary
+
+
+def _rows_per_chunk(theory: Theory) -> int:
+    return max(1, _SITES_PER_CHUNK // theory.volume)

@@ -1,0 +1,121 @@
+"""The plain calls. Each drives one iteration to its end, reporting progress and writing files on the way."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from scorefield.diffusion.model import Model
+from scorefield.diffusion.sampling import SamplingRun
+from scorefield.diffusion.training import Training
+from scorefield.ensemble import SUMMARY, Batch, Ensemble
+from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.ensemble_file import write_ensemble
+from scorefield.hmc.run import HmcRun
+from scorefield.runtime import Device, resolve_device
+from scorefield.specs.results import OnProgress
+from scorefield.specs.settings import DEFAULT_SAMPLES, HmcSettings, SampleSettings, TrainSettings
+from scorefield.specs.theory import Theory
+
+OnBatch = Callable[[Batch], None]
+_SECONDS_BETWEEN_REPORTS = 0.25
+
+
+def train(
+    theory: Theory,
+    *,
+    updates: int | None = None,
+    max_seconds: float | None = None,
+    seed: int | None = None,
+    device: Device = None,
+    out: FilePath | None = None,
+    overwrite: bool = False,
+    on_progress: OnProgress | None = None,
+) -> Model:
+    """Train a diffusion sampler from the action alone, and save it to `out` if that is given."""
+    settings = TrainSettings(theory=theory, updates=updates, max_seconds=max_seconds, seed=seed)
+    training = Training(settings, resolve_device(device))
+    with ExitStack() as stack:
+        file = None if out is None else stack.enter_context(atomic_path(out, overwrite))
+        report = _reporter(training, on_progress)
+        while not training.done:
+            training.advance()
+            report()
+        model = training.finish()
+        if file:
+            file.write_bytes(model.to_bytes())
+    return model
+
+
+def sample(
+    model: Model,
+    samples: int = DEFAULT_SAMPLES,
+    *,
+    seed: int | None = None,
+    out: FilePath | None = None,
+    overwrite: bool = False,
+    on_progress: OnProgress | None = None,
+    on_batch: OnBatch | None = None,
+) -> Ensemble:
+    """Draw weighted configurations on the model's device. Fields go to `out` and `on_batch`, or are dropped."""
+    run = SamplingRun(model, SampleSettings(samples=samples, seed=seed))
+    return _collect(run, out, overwrite, on_progress, on_batch)
+
+
+def run_hmc(
+    theory: Theory,
+    samples: int = DEFAULT_SAMPLES,
+    *,
+    plain: bool = False,
+    chains: int | None = None,
+    thinning: int | None = None,
+    seed: int | None = None,
+    device: Device = None,
+    out: FilePath | None = None,
+    overwrite: bool = False,
+    on_progress: OnProgress | None = None,
+    on_batch: OnBatch | None = None,
+) -> Ensemble:
+    """Make a reference ensemble by self-tuning HMC. Fields go to `out` and `on_batch`, or are dropped."""
+    settings = HmcSettings(theory=theory, samples=samples, plain=plain, chains=chains, thinning=thinning, seed=seed)
+    return _collect(HmcRun(settings, resolve_device(device)), out, overwrite, on_progress, on_batch)
+
+
+def _collect(
+    run: SamplingRun | HmcRun,
+    out: FilePath | None,
+    overwrite: bool,
+    on_progress: OnProgress | None,
+    on_batch: OnBatch | None,
+) -> Ensemble:
+    summary, stored = np.empty(run.samples, SUMMARY), 0
+    with ExitStack() as stack:
+        file = None if out is None else stack.enter_context(write_ensemble(out, run.theory, run.samples, overwrite))
+        report = _reporter(run, on_progress)
+        while not run.done:
+            if batch := run.advance():
+                summary[stored : stored + len(batch)] = batch.summary
+                stored += len(batch)
+                if file:
+                    file.append(batch.fields)
+                if on_batch:
+                    on_batch(batch)
+            report()
+        if file:
+            file.finish(run.header, summary)
+    return Ensemble(run.header, summary, None if out is None else Path(out))
+
+
+def _reporter(iteration: Training | SamplingRun | HmcRun, on_progress: OnProgress | None) -> Callable[[], None]:
+    """A function to call after every step, which reports the first, the last, and a few each second between."""
+    due = 0.0
+
+    def report() -> None:
+        nonlocal due
+        if on_progress and (iteration.done or time.monotonic() >= due):
+            on_progress(iteration.progress)
+            due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+
+    return report
