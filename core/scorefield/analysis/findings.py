@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scorefield.analysis.observables import Mean, observables
+from scorefield.analysis.weights import relative_weights
 from scorefield.ensemble import Ensemble
+from scorefield.physics.vacuum import domain_walls
 from scorefield.specs.results import Diagnostics, Measured
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 LARGEST_Z = 4.0
 FEWEST_EFFECTIVE = 100
+_FEWEST_WITH_WALLS = 10
 _IDENTITIES = {"virial": "⟨φ·∇S⟩/V", "zero_mode_virial": "⟨φ₀ ∂S/∂φ₀⟩"}
 
 
@@ -49,6 +52,25 @@ class Findings:
             self.problems.append(
                 f"There are {math.floor(self.effective_samples)} effective samples, and errors need "
                 f"{FEWEST_EFFECTIVE}: {remedy}."
+            )
+        else:
+            self._check_walls(ensemble)
+
+    def _check_walls(self, ensemble: Ensemble) -> None:
+        """On a long, thin lattice a sampler can miss the rare pairs of domain walls, and show no other sign of it.
+
+        Half of those pairs halve |m|. If they would move its variance by two errors, the ensemble must have some.
+        """
+        size, weights = np.abs(ensemble.summary["magnetization"]), relative_weights(ensemble.summary["log_weight"])
+        typical, variance = np.average(size, weights=weights), np.cov(size, aweights=weights)
+        share = min(0.1, domain_walls(ensemble.header.theory) ** 2 / 4)
+        if share * typical**2 / 2 < 2 * variance * math.sqrt(2 / self.effective_samples):
+            return
+        walled = weights[size < typical / 2]
+        if walled.sum() ** 2 <= _FEWEST_WITH_WALLS * np.square(walled).sum():
+            self.problems.append(
+                f"About {share:.1g} of the configurations should have domain walls that halve |m|, and too few do: "
+                "take many more samples by HMC, or use a shorter lattice or a smaller κ."
             )
 
 

@@ -1,14 +1,14 @@
 """Time grids, and the solver that carries modes and their density along one."""
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from scorefield.errors import InputError
-
-_OFFSET = 4
 
 Velocity = Callable[[float, Tensor], tuple[Tensor, Tensor]]
 """(t, z) → dz/dt and its divergence."""
@@ -17,11 +17,9 @@ Velocity = Callable[[float, Tensor], tuple[Tensor, Tensor]]
 def noise_grid(sigma_min: float, sigma_max: float, steps: int) -> list[float]:
     """ln σ at `steps` + 1 points from σ_max down to σ_min.
 
-    Points are uniform in ln(σ + 4σ_min): below a few σ_min the flow, which falls as σ², has almost stopped.
+    Points are uniform in ln(σ + σ_min), and so thin out toward σ_min, where the flow dies away as σ².
     """
-    offset = _OFFSET * sigma_min
-    ends = torch.tensor([sigma_max + offset, sigma_min + offset], dtype=torch.float64).log().tolist()
-    return (torch.linspace(ends[0], ends[1], steps + 1, dtype=torch.float64).exp() - offset).log().tolist()
+    return [math.log(point - sigma_min) for point in np.geomspace(sigma_max + sigma_min, 2 * sigma_min, steps + 1)]
 
 
 def runge_kutta(velocity: Velocity, start: Tensor, times: list[float]) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from scorefield.analysis.chains import autocorrelation_time, split_r_hat
 from scorefield.hmc.integrator import LEAPFROG, OMELYAN
 from scorefield.hmc.kernel import Chains, Kernel, Outcome
 from scorefield.physics.action import Action
+from scorefield.physics.vacuum import bare_mass, classical_minimum, domain_walls
 
 MAX_TRAJECTORIES = 10_000
 _SETTLING = 20
@@ -18,6 +19,8 @@ _FIRST_WINDOW = 25
 _FEWEST_WINDOWS = 3
 _WINDOW_IN_TAU = 20
 _LARGEST_R_HAT = 1.1
+_FIRST_STEP = 0.3
+_NEGLIGIBLE_WALLS = 1e-3
 _ACCEPTANCE = {LEAPFROG: 0.8, OMELYAN: 0.88}
 _VARIANCE_OVER_FOLDED = 1 / (1 - 2 / math.pi)
 """Var(x)/Var(|x|) for a centred Gaussian."""
@@ -31,21 +34,29 @@ def initial_kernel(action: Action, plain: bool) -> Kernel:
     mass = (1 / action.gaussian_variances()).float()
     if plain:
         return Kernel(action, LEAPFROG, torch.ones_like(mass), step_size=0.1, length=1.0)
-    return Kernel(action, OMELYAN, mass, step_size=0.3, length=math.pi / 2)
+    return Kernel(action, OMELYAN, mass, step_size=_FIRST_STEP, length=math.pi / 2)
 
 
 def initial_chains(action: Action, count: int, generator: torch.Generator) -> Chains:
     """Gaussian fluctuations on top of a mean field between half of the classical minimum and all of it.
 
-    The mean field keeps domain walls out of the broken phase, where they would outlive any warm-up. Its spread
-    makes chains that are stuck disagree, which R̂ then shows.
+    The mean field keeps domain walls out of the broken phase, where they would outlive any warm-up. But on a long,
+    thin lattice they belong there, and are as slow to form as to go, so every second chain then starts with a pair.
+    Chains that are stuck either way disagree, which R̂ shows.
     """
-    lattice = action.lattice
+    lattice, theory = action.lattice, action.theory
     modes = torch.randn((count, *lattice.shape), generator=generator, device=lattice.device)
-    modes *= action.gaussian_variances().sqrt().float()
-    if action.classical_minimum:
-        share = torch.linspace(0.5, 1, count, device=lattice.device)
-        lattice.zero_mode(modes).copy_(share * action.classical_minimum * math.sqrt(lattice.volume))
+    stiffness = 1 / action.gaussian_variances()
+    if not (minimum := classical_minimum(theory)):
+        return Chains.at(action, modes * stiffness.rsqrt().float())
+
+    modes *= stiffness.maximum(action.quadratic - 3 * bare_mass(theory)).rsqrt().float()
+    share = torch.linspace(0.5, 1, count, device=lattice.device)
+    lattice.zero_mode(modes).copy_(share * minimum * math.sqrt(lattice.volume))
+    if domain_walls(theory) > _NEGLIGIBLE_WALLS:
+        fields, longest = lattice.transform(modes), max(lattice.shape)
+        fields[::2].narrow(1 + lattice.shape.index(longest), 0, longest // 2).neg_()
+        modes = lattice.transform(fields)
     return Chains.at(action, modes)
 
 
@@ -125,7 +136,9 @@ class Warmup:
             step_size = math.exp(np.mean(window.log_step_sizes[window.length // 2 :]))
             self.kernel = replace(self.kernel, step_size=step_size)
         elif self._adapt_mass:
-            self.kernel = replace(self.kernel, mass=self._estimate_mass(window))
+            # A step size that had to be tiny for the old mass would grow back only slowly.
+            step_size = max(self.kernel.step_size, _FIRST_STEP)
+            self.kernel = replace(self.kernel, mass=self._estimate_mass(window), step_size=step_size)
 
     def _estimate_mass(self, window: Window) -> Tensor:
         """√(⟨(∂S/∂φ_k)²⟩/⟨φ_k²⟩) over each shell, which is 1/G_k for a Gaussian even from a few draws.

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from scorefield.errors import InputError
 from scorefield.physics.lattice import Lattice
+from scorefield.physics.vacuum import bare_mass, classical_minimum
 from scorefield.specs.theory import Theory
 
 _LARGEST_DYNAMIC_RANGE = 1e4
@@ -21,20 +22,18 @@ class Action:
 
     Attributes:
         quadratic: K_k, (*shape) in float64.
-        classical_minimum: The uniform field φ ≥ 0 of least action.
     """
 
     def __init__(self, theory: Theory, device: torch.device) -> None:
         self.theory = theory
         self.lattice = Lattice(theory.shape, device)
-        self._bare_mass = 2 * (1 - 2 * theory.dimensions * theory.kappa) - 4 * theory.lambda_
+        self._bare_mass = bare_mass(theory)
         self._kinetic = 2 * theory.kappa * self.lattice.momentum_squared
         self.quadratic = self._bare_mass + self._kinetic
         self._quadratic_as = {torch.float32: self.quadratic.float(), torch.float64: self.quadratic}
-        self.classical_minimum = math.sqrt(-self._bare_mass / (4 * theory.lambda_)) if self._bare_mass < 0 else 0.0
 
         stiffness = 2 + 8 * theory.dimensions * theory.kappa + 8 * theory.lambda_
-        if not self.classical_minimum * math.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE:
+        if not classical_minimum(theory) * math.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE:
             raise InputError(
                 f"at {theory} the field is over {_LARGEST_DYNAMIC_RANGE:,.0f} times its own fluctuations, "
                 "which configurations stored in single precision cannot resolve"

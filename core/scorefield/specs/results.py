@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
+from pydantic import Field
+
 from scorefield.specs.base import Spec
 from scorefield.specs.records import Method, TrainingRecord
 from scorefield.specs.theory import Theory
@@ -19,7 +21,7 @@ class Progress(Spec):
     """Updates in training, trajectories in warm-up, and otherwise configurations."""
     total: int | None = None
     """Absent where it is not known. Training gives its best guess until it has fixed its length."""
-    metrics: dict[str, float] = {}
+    metrics: dict[str, float] = Field(default_factory=dict)
 
 
 OnProgress = Callable[[Progress], None]
@@ -55,7 +57,7 @@ class Estimate(Spec):
     problems: list[str]
     diagnostics: Diagnostics
     observables: dict[str, Measured]
-    unchecked: dict[str, Measured] = {}
+    unchecked: dict[str, Measured] = Field(default_factory=dict)
 
     @property
     def numbers(self) -> dict[str, Measured]:

@@ -1,0 +1,82 @@
+"""Exact answers, from formulas and quadrature that share no code with the samplers."""
+
+import numpy as np
+
+
+def action(theory, fields):
+    """S of fields (N, *shape), straight from its definition."""
+    axes = tuple(range(1, fields.ndim))
+    hopping = sum(fields * np.roll(fields, -1, axis) for axis in axes)
+    return (-2 * theory.kappa * hopping + (1 - 2 * theory.lambda_) * fields**2 + theory.lambda_ * fields**4).sum(axes)
+
+
+def free_variances(theory):
+    """⟨|φ_k|²⟩ = 1/(2 − 4κ Σ_μ cos k_μ) at λ = 0, in the order of NumPy's FFT."""
+    cosines = np.meshgrid(*(np.cos(2 * np.pi * np.fft.fftfreq(extent)) for extent in theory.shape), indexing="ij")
+    return 1 / (2 - 4 * theory.kappa * sum(cosines))
+
+
+def free_field(theory):
+    """Every observable at λ = 0."""
+    variances = free_variances(theory)
+    susceptibility = variances.flat[0]
+    return {
+        "magnetization": 0.0,
+        "abs_magnetization": np.sqrt(2 / np.pi * susceptibility / theory.volume),
+        "susceptibility": susceptibility,
+        "abs_susceptibility": susceptibility * (1 - 2 / np.pi),
+        "binder_cumulant": 0.0,
+        "action_density": 0.5,
+        "phi_squared": variances.mean(),
+        "free_energy_density": -np.log(2 * np.pi * variances).mean() / 2,
+    }
+
+
+def quadrature(theory, reach=3.6, points=36):
+    """Every observable on a lattice of up to four sites, by the trapezoidal rule on each."""
+    # Each site has its own offset, so that m takes values on a fine grid, and the kink of |m| costs little.
+    step, volume = 2 * reach / (points - 1), theory.volume
+    totals = np.zeros(6)
+    for offset in np.arange(8) / 8:
+        grids = [np.linspace(-reach, reach, points) + (site == 0) * offset * step for site in range(volume)]
+        fields = np.stack(np.meshgrid(*grids), -1).reshape(-1, volume)
+        actions, mean = action(theory, fields.reshape(-1, *theory.shape)), fields.mean(1)
+        columns = [np.ones_like(mean), np.abs(mean), mean**2, mean**4, actions / volume, (fields**2).mean(1)]
+        totals += np.stack(columns) @ np.exp(-actions) * step**volume / 8
+    absolute, second, fourth, action_density, phi_squared = totals[1:] / totals[0]
+    return {
+        "magnetization": 0.0,
+        "abs_magnetization": absolute,
+        "susceptibility": volume * second,
+        "abs_susceptibility": volume * (second - absolute**2),
+        "binder_cumulant": 1 - fourth / (3 * second**2),
+        "action_density": action_density,
+        "phi_squared": phi_squared,
+        "free_energy_density": -np.log(totals[0]) / volume,
+    }
+
+
+def transfer_matrix(theory, reach=7.0, points=400):
+    """The susceptibility, ⟨φ²⟩ and free energy of a one-dimensional lattice of any length."""
+    (length,) = theory.shape
+    values, step = np.linspace(-reach, reach, points, retstep=True)
+    site = (1 - 2 * theory.lambda_) * values**2 + theory.lambda_ * values**4
+    matrix = step * np.exp(2 * theory.kappa * np.outer(values, values) - np.add.outer(site, site) / 2)
+    eigenvalues, states = np.linalg.eigh(matrix)
+    ratios, field = eigenvalues / eigenvalues[-1], states.T * values @ states
+    trace = (ratios**length).sum()
+    correlations = [ratios ** (length - distance) @ field**2 @ ratios**distance / trace for distance in range(length)]
+    return {
+        "susceptibility": sum(correlations),
+        "phi_squared": correlations[0],
+        "free_energy_density": -np.log(eigenvalues[-1]) - np.log(trace) / length,
+    }
+
+
+def assert_agrees(estimate, answers):
+    """The estimate is reliable, and within 4σ of each answer that it has a number for."""
+    assert estimate.reliable, estimate.problems
+    assert answers.keys() - estimate.observables.keys() <= {"free_energy_density"}
+    for name in answers.keys() & estimate.observables.keys():
+        measured = estimate.observables[name]
+        assert abs(measured.value - answers[name]) < 4 * measured.error, (name, str(measured), answers[name])
