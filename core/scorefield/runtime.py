@@ -24,7 +24,7 @@ def resolve_device(device: Device = None) -> torch.device:
     if int(index or 0) >= present:
         reason = f"{present} CUDA devices found" if torch.version.cuda else "this build of PyTorch has no CUDA support"
         raise InputError(f"device {device} is not available: {reason}")
-    return torch.device("cuda", int(index) if index else None)
+    return torch.device("cuda", int(index)) if index else torch.device("cuda")
 
 
 def derive_seed(seed: int, purpose: str) -> int:

@@ -69,6 +69,8 @@ class SamplingRun:
     @property
     def header(self) -> EnsembleHeader:
         """How the ensemble was made, once the run is done."""
-        count, bias, converged = self._steps
-        record = FlowRecord(steps=count, log_weight_bias=bias, converged=converged, seconds=self._seconds)
+        steps = self._steps
+        record = FlowRecord(
+            steps=steps.count, log_weight_bias=steps.bias, converged=steps.converged, seconds=self._seconds
+        )
         return EnsembleHeader(theory=self.theory, seed=self._seed, sampler=record)

@@ -1,8 +1,8 @@
 """How many steps the flow needs. Too few bias ln q while the ESS still looks fine, so the bias is measured."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,10 @@ _ROUNDING_PER_SITE = 2e-7
 """What float32 leaves in ln w at any step count."""
 
 
-class Steps(NamedTuple):
+@dataclass(frozen=True)
+class Steps:
+    """The outcome of step control."""
+
     count: int
     bias: float
     """Bound on the bias of ln Z, rounding included."""

@@ -151,7 +151,8 @@ class Training:
         """|u| for a standard normal u, once from each of `count` equally likely intervals. The sign never matters."""
         device = self._action.lattice.device
         within = torch.rand(count, generator=self._generator, device=device, dtype=torch.float64)
-        return -torch.special.ndtri((torch.arange(count, device=device) + 1 - within) / (2 * count)).float()
+        negative: Tensor = torch.special.ndtri((torch.arange(count, device=device) + 1 - within) / (2 * count))
+        return -negative.float()
 
     def _noise(self, zero_modes: Tensor) -> Tensor:
         lattice = self._action.lattice

@@ -87,7 +87,7 @@ def verify_ensemble(path: Path, name: str) -> Ensemble:
 @contextmanager
 def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
     # A finished file never changes, and many network file systems refuse locks.
-    with ENSEMBLE_FORMAT.reading(path, name, OSError, RuntimeError), h5py.File(path, "r", locking=False) as file:
+    with ENSEMBLE_FORMAT.reading(path, name), h5py.File(path, "r", locking=False) as file:
         ENSEMBLE_FORMAT.check(file.attrs, name)
         theory, sampler = json.loads(file.attrs["theory"]), json.loads(file.attrs["sampler"])
         header = EnsembleHeader(theory=theory, seed=int(file.attrs["seed"]), sampler=sampler)

@@ -7,9 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from safetensors import SafetensorError
 
 from scorefield.errors import InputError, describe_invalid
 from scorefield.version import __version__
+
+_DAMAGE = (KeyError, OSError, RuntimeError, SafetensorError, TypeError, ValueError)
+"""What h5py, safetensors and json raise on bytes that they cannot make sense of."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Format:
             )
 
     @contextmanager
-    def reading(self, path: Path, name: str, *library_errors: type[Exception]) -> Iterator[None]:
+    def reading(self, path: Path, name: str) -> Iterator[None]:
         """Turn whatever goes wrong in reading `path` into an `InputError` that calls it `name`."""
         try:
             path.open("rb").close()
@@ -47,5 +51,5 @@ class Format:
             raise
         except ValidationError as error:
             raise InputError(f"{name} has damaged metadata: {describe_invalid(error.errors())}") from error
-        except (KeyError, TypeError, ValueError, *library_errors) as error:
+        except _DAMAGE as error:
             raise InputError(f"{name} is damaged, or is not a scorefield {self.kind}: {error}") from error

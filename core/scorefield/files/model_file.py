@@ -7,7 +7,7 @@ from typing import Any
 
 import safetensors.numpy
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from scorefield.errors import InputError
 from scorefield.files.formats import Format
@@ -29,7 +29,7 @@ def encode_model(header: ModelHeader, arrays: Arrays) -> bytes:
 def read_model(path: Path, name: str | None = None) -> tuple[ModelHeader, Arrays]:
     """Read and verify a model file. Messages call it `name`, by default its path."""
     name = name or str(path)
-    with MODEL_FORMAT.reading(path, name, SafetensorError, OSError), safe_open(path, framework="np") as file:
+    with MODEL_FORMAT.reading(path, name), safe_open(path, framework="np") as file:
         metadata = file.metadata() or {}
         MODEL_FORMAT.check(metadata, name)
         arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)

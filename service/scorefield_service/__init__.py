@@ -1,0 +1,1 @@
+"""scorefield's command line, HTTP API and workers."""

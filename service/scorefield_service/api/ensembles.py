@@ -1,0 +1,75 @@
+"""`/v1/ensembles`: the catalogue of ensembles, their configurations and their observables."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse, StreamingResponse
+
+from scorefield.files.ensemble_file import verify_ensemble
+from scorefield.specs.results import Estimate
+from scorefield_service.api import transfer
+from scorefield_service.api.dependencies import Offset, PageSize, TheCatalogue, TheQueue
+from scorefield_service.api.streams import STREAM_RESPONSES, StreamFormat, stream_configurations
+from scorefield_service.errors import ConflictError
+from scorefield_service.schemas import EnsembleEntry, Page
+
+router = APIRouter(prefix="/v1/ensembles", tags=["Ensembles"])
+
+
+@router.get("")
+def list_ensembles(catalogue: TheCatalogue, offset: Offset = 0, limit: PageSize = 100) -> Page[EnsembleEntry]:
+    return catalogue.ensembles.page(offset, limit)
+
+
+@router.post("", status_code=201, openapi_extra=transfer.BINARY_BODY)
+async def upload_ensemble(request: Request, response: Response, catalogue: TheCatalogue) -> EnsembleEntry:
+    """The body is a file that `scorefield hmc` or `scorefield sample` wrote. An `estimate` job then analyses it."""
+
+    def describe(path: Path) -> dict[str, Any]:
+        ensemble = verify_ensemble(path, transfer.UPLOAD)
+        return {"theory": ensemble.header.theory, "method": ensemble.header.method, "samples": len(ensemble)}
+
+    entry = await transfer.upload(catalogue.ensembles, request, describe)
+    response.headers["Location"] = f"{router.prefix}/{entry.id}"
+    return entry
+
+
+@router.get("/{ensemble_id}")
+def get_ensemble(ensemble_id: str, catalogue: TheCatalogue) -> EnsembleEntry:
+    return catalogue.ensembles.get(ensemble_id)
+
+
+@router.delete("/{ensemble_id}", status_code=204)
+def delete_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue) -> None:
+    """Refused while a job needs the ensemble."""
+    transfer.delete(catalogue.ensembles, queue, ensemble_id)
+
+
+@router.get("/{ensemble_id}/file", response_class=FileResponse, responses={200: transfer.BINARY_CONTENT})
+def download_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue) -> FileResponse:
+    return transfer.download(catalogue.ensembles, queue, ensemble_id)
+
+
+@router.get("/{ensemble_id}/configurations", response_class=StreamingResponse, responses=STREAM_RESPONSES)
+def get_configurations(
+    ensemble_id: str,
+    catalogue: TheCatalogue,
+    queue: TheQueue,
+    format: StreamFormat = "npy",
+    offset: Offset = 0,
+    limit: Annotated[int | None, Query(ge=0, description="How many to give at most; by default all.")] = None,
+) -> StreamingResponse:
+    """Follows a job that is still running, and aborts if it fails. `X-Total-Count` says how many are to come."""
+    return stream_configurations(catalogue, queue, ensemble_id, format, offset, limit)
+
+
+@router.get("/{ensemble_id}/observables")
+def get_observables(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue) -> Estimate:
+    """The estimate that a worker has stored; 409 until then."""
+    if (entry := catalogue.ensembles.get(ensemble_id)).estimate is None:
+        queue.check_coming(entry)
+        coming = entry.job_id and not queue.get(entry.job_id).ended
+        advice = f"wait for job {entry.job_id}" if coming else "submit a job of kind estimate"
+        raise ConflictError(f"ensemble {entry.id} has no estimate yet: {advice}")
+    return entry.estimate

@@ -1,0 +1,65 @@
+"""`/v1/models`: the catalogue of models, and drawing from one."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Request, Response
+from fastapi.responses import FileResponse, StreamingResponse
+
+from scorefield.files.model_file import read_model
+from scorefield.specs.settings import SampleSettings
+from scorefield_service.api import transfer
+from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheCatalogue, TheQueue
+from scorefield_service.api.streams import STREAM_RESPONSES, StreamFormat, stream_configurations
+from scorefield_service.schemas import ModelEntry, Page, SampleSpec
+
+router = APIRouter(prefix="/v1/models", tags=["Models"])
+
+
+@router.get("")
+def list_models(catalogue: TheCatalogue, offset: Offset = 0, limit: PageSize = 100) -> Page[ModelEntry]:
+    return catalogue.models.page(offset, limit)
+
+
+@router.post("", status_code=201, openapi_extra=transfer.BINARY_BODY)
+async def upload_model(request: Request, response: Response, catalogue: TheCatalogue) -> ModelEntry:
+    """The body is a file that `scorefield train` wrote."""
+
+    def describe(path: Path) -> dict[str, Any]:
+        header, _ = read_model(path, transfer.UPLOAD)
+        return {"theory": header.theory, "training": header.training}
+
+    entry = await transfer.upload(catalogue.models, request, describe)
+    response.headers["Location"] = f"{router.prefix}/{entry.id}"
+    return entry
+
+
+@router.get("/{model_id}")
+def get_model(model_id: str, catalogue: TheCatalogue) -> ModelEntry:
+    return catalogue.models.get(model_id)
+
+
+@router.delete("/{model_id}", status_code=204)
+def delete_model(model_id: str, catalogue: TheCatalogue, queue: TheQueue) -> None:
+    """Refused while a job needs the model. Ensembles drawn from it stay."""
+    transfer.delete(catalogue.models, queue, model_id)
+
+
+@router.get("/{model_id}/file", response_class=FileResponse, responses={200: transfer.BINARY_CONTENT})
+def download_model(model_id: str, catalogue: TheCatalogue, queue: TheQueue) -> FileResponse:
+    return transfer.download(catalogue.models, queue, model_id)
+
+
+@router.post("/{model_id}/samples", response_class=StreamingResponse, responses=STREAM_RESPONSES)
+def sample_model(
+    model_id: str,
+    catalogue: TheCatalogue,
+    queue: TheQueue,
+    settings: Annotated[SampleSettings | None, Body(examples=[{"samples": 1000}])] = None,
+    format: StreamFormat = "npy",
+    idempotency_key: IdempotencyKey = None,
+) -> StreamingResponse:
+    """Start a sample job, and answer with its stream. `Location` names the job, which goes on if the reader leaves."""
+    given = settings.model_dump(exclude_unset=True) if settings else {}
+    job = queue.submit(SampleSpec(kind="sample", model_id=catalogue.models.get(model_id).id, **given), idempotency_key)
+    return stream_configurations(catalogue, queue, str(job.ensemble_id), format)

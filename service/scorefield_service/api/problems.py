@@ -1,0 +1,66 @@
+"""Every error as an RFC 9457 problem document."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from scorefield.errors import InputError, describe_invalid
+from scorefield_service.errors import ConflictError, NotFoundError
+
+_MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    """An RFC 9457 problem document. `detail` names the cause."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "A refusal", "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+}
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return Response(json.dumps(document.model_dump()), status, headers, _MEDIA_TYPE)
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    @app.exception_handler(InputError)
+    def refused(request: Request, error: InputError) -> Response:
+        return problem({NotFoundError: 404, ConflictError: 409}.get(type(error), 422), str(error))
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        if isinstance(error.body, bytes):
+            return problem(415, "send the body as JSON, with Content-Type: application/json")
+        kind = error.body.get("kind") if isinstance(error.body, dict) else None
+        return problem(422, describe_invalid(_as_sent(cause, kind) for cause in error.errors()))
+
+    @app.exception_handler(HTTPException)
+    def unroutable(request: Request, error: HTTPException) -> Response:
+        return problem(error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(Exception)
+    def crashed(request: Request, error: Exception) -> Response:
+        return problem(500, "the server met an error, which its log shows")
+
+
+def _as_sent(cause: dict[str, Any], kind: object) -> dict[str, Any]:
+    """Locate an error as the user sees the request, without FastAPI's `body` and pydantic's union tag."""
+    source, *path = cause["loc"]
+    if cause["type"] == "json_invalid":
+        return cause | {"loc": [source], "msg": f"not JSON: {cause['ctx']['error']} at character {path[0]}"}
+    if cause["type"] == "union_tag_not_found":
+        return cause | {"loc": ["kind"], "msg": "Field required"}
+    return cause | {"loc": (path[1:] if path[:1] == [kind] else path) or [source]}

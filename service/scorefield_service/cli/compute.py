@@ -1,0 +1,145 @@
+"""The commands that compute in this process, with no server."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import scorefield
+from scorefield.specs.results import Estimate, Study
+from scorefield.specs.settings import DEFAULT_SAMPLES
+from scorefield_service.cli import options
+from scorefield_service.cli.progress import show_progress
+from scorefield_service.cli.report import print_result
+
+app = typer.Typer()
+UNRELIABLE = 3
+
+
+@app.command()
+def run(
+    shape: options.Shape,
+    kappa: options.Kappa,
+    lambda_: options.Lambda,
+    samples: options.Samples = DEFAULT_SAMPLES,
+    max_seconds: options.MaxSeconds = None,
+    updates: options.Updates = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the model, ensembles and result here.")] = None,
+    overwrite: options.Overwrite = False,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """A study: train, sample, run HMC, and compare."""
+    theory = options.parse_theory(shape, kappa, lambda_)
+    with show_progress() as on_progress:
+        study = scorefield.run_study(
+            theory,
+            samples,
+            updates=updates,
+            max_seconds=max_seconds,
+            seed=seed,
+            device=device,
+            out=out,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
+    _conclude(study, as_json)
+
+
+@app.command()
+def hmc(
+    shape: options.Shape,
+    kappa: options.Kappa,
+    lambda_: options.Lambda,
+    samples: options.Samples = DEFAULT_SAMPLES,
+    out: options.EnsembleOut = None,
+    overwrite: options.Overwrite = False,
+    plain: options.Plain = False,
+    chains: options.Chains = None,
+    thinning: options.Thinning = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make a reference ensemble by self-tuning HMC."""
+    theory = options.parse_theory(shape, kappa, lambda_)
+    with show_progress() as on_progress:
+        ensemble = scorefield.run_hmc(
+            theory,
+            samples,
+            plain=plain,
+            chains=chains,
+            thinning=thinning,
+            seed=seed,
+            device=device,
+            out=out,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
+    _conclude(scorefield.estimate(ensemble), as_json)
+
+
+@app.command()
+def train(
+    shape: options.Shape,
+    kappa: options.Kappa,
+    lambda_: options.Lambda,
+    out: Annotated[Path, typer.Option(metavar="FILE.safetensors", help="Where to save the model.")],
+    overwrite: options.Overwrite = False,
+    max_seconds: options.MaxSeconds = None,
+    updates: options.Updates = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Train a diffusion sampler from the action alone."""
+    theory = options.parse_theory(shape, kappa, lambda_)
+    with show_progress() as on_progress:
+        model = scorefield.train(
+            theory,
+            updates=updates,
+            max_seconds=max_seconds,
+            seed=seed,
+            device=device,
+            out=out,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
+    print_result(model.training, as_json)
+
+
+@app.command()
+def sample(
+    model: Annotated[Path, typer.Argument(help="A file that `scorefield train` wrote.")],
+    samples: options.Samples = DEFAULT_SAMPLES,
+    out: options.EnsembleOut = None,
+    overwrite: options.Overwrite = False,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Draw weighted configurations from a model."""
+    with show_progress() as on_progress:
+        loaded = scorefield.load_model(model, device)
+        ensemble = scorefield.sample(loaded, samples, seed=seed, out=out, overwrite=overwrite, on_progress=on_progress)
+    _conclude(scorefield.estimate(ensemble), as_json)
+
+
+@app.command()
+def estimate(
+    file: Annotated[Path, typer.Argument(help="A file that `scorefield hmc` or `scorefield sample` wrote.")],
+    seed: Annotated[int | None, typer.Option(help="Has no effect: nothing in the analysis is random.")] = None,
+    device: Annotated[str | None, typer.Option(help="Has no effect: the analysis runs on the CPU.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Analyse a stored ensemble."""
+    from scorefield.files.ensemble_file import verify_ensemble
+
+    _conclude(scorefield.estimate(verify_ensemble(file, str(file))), as_json)
+
+
+def _conclude(result: Study | Estimate, as_json: bool) -> None:
+    print_result(result, as_json)
+    if not result.reliable:
+        raise typer.Exit(UNRELIABLE)

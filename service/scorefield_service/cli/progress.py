@@ -1,0 +1,53 @@
+"""Progress on stderr: bars on a terminal, and otherwise a line every few seconds, as a log wants."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+
+from scorefield.specs.results import OnProgress, Progress
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+@contextmanager
+def show_progress() -> Iterator[OnProgress]:
+    console = Console(stderr=True, markup=False, highlight=False)
+    if not console.is_terminal:
+        yield _Lines(console).show
+        return
+    columns = (
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description:<9}"),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[detail]}"),
+        bars.TimeElapsedColumn(),
+    )
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
+        task, stage = display.add_task("starting", total=None, detail=""), ""
+
+        def show(progress: Progress) -> None:
+            nonlocal task, stage
+            if progress.stage != stage:
+                display.remove_task(task)
+                task, stage = display.add_task(progress.stage, total=None, detail=""), progress.stage
+            display.update(task, completed=progress.completed, total=progress.total, detail=_detail(progress))
+
+        yield show
+
+
+class _Lines:
+    def __init__(self, console: Console) -> None:
+        self._console, self._stage, self._due = console, "", 0.0
+
+    def show(self, progress: Progress) -> None:
+        if progress.stage != self._stage or time.monotonic() > self._due:
+            self._console.print(f"{progress.stage} {_detail(progress)}".rstrip())
+            self._stage, self._due = progress.stage, time.monotonic() + _SECONDS_BETWEEN_LINES
+
+
+def _detail(progress: Progress) -> str:
+    count = f"{progress.completed:,}/{progress.total:,}" if progress.total else ""
+    return count + (f", ESS {progress.metrics['ess']:.1%}" if "ess" in progress.metrics else "")

@@ -1,0 +1,115 @@
+"""Jobs, models and ensembles as the API shows them. A job's body is the library's settings plus a `kind`."""
+
+from datetime import datetime
+from typing import Annotated, Generic, Literal, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from scorefield.specs.base import Spec
+from scorefield.specs.records import Method, TrainingRecord
+from scorefield.specs.results import Estimate, Progress, Study
+from scorefield.specs.settings import HmcSettings, SampleSettings, Seeded, StudySettings, TrainSettings
+from scorefield.specs.theory import Theory
+
+Id = Annotated[str, Field(min_length=1, max_length=100)]
+
+
+class StudySpec(StudySettings):
+    """Train, sample, run HMC, and compare."""
+
+    kind: Literal["study"]
+
+
+class TrainSpec(TrainSettings):
+    """Train a model from the action alone."""
+
+    kind: Literal["train"]
+
+
+class HmcSpec(HmcSettings):
+    """Make a reference ensemble."""
+
+    kind: Literal["hmc"]
+
+
+class SampleSpec(SampleSettings):
+    """Draw weighted configurations. If the model is still training, the job waits for it."""
+
+    kind: Literal["sample"]
+    model_id: Id
+
+
+class EstimateSpec(Seeded):
+    """Analyse an ensemble, and store the estimate with it. Nothing in this is random."""
+
+    kind: Literal["estimate"]
+    ensemble_id: Id
+
+
+AnySpec = StudySpec | TrainSpec | HmcSpec | SampleSpec | EstimateSpec
+JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
+JOB_SPEC: TypeAdapter[AnySpec] = TypeAdapter(JobSpec)
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+class Products(Spec):
+    """The ids of what a job will make, known from its submission."""
+
+    model_id: str | None = None
+    ensemble_id: str | None = None
+    ensemble_ids: dict[Method, str] | None = None
+
+
+class Job(Products):
+    """A job whose estimate is unreliable has still succeeded: look at `result.reliable`."""
+
+    id: str
+    kind: Literal["study", "train", "hmc", "sample", "estimate"]
+    status: Status
+    spec: JobSpec
+    progress: Progress | None
+    result: Study | Estimate | TrainingRecord | None
+    """What the matching command prints with `--json`."""
+    error: str | None
+    created_at: datetime
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class Entry(Spec):
+    """What models and ensembles share in the catalogue."""
+
+    id: str
+    job_id: str | None
+    """The job that makes it; absent for an upload."""
+    theory: Theory
+    ready: bool
+    """Whether its file is complete."""
+    created_at: datetime
+
+
+class ModelEntry(Entry):
+    """A model in the catalogue."""
+
+    training: TrainingRecord | None = None
+
+
+class EnsembleEntry(Entry):
+    """An ensemble in the catalogue."""
+
+    method: Method
+    samples: int
+    estimate: Estimate | None = None
+
+
+Item = TypeVar("Item")
+
+
+class Page(Spec, Generic[Item]):
+    """Part of a list, newest first."""
+
+    items: list[Item]
+    total: int

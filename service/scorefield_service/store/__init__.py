@@ -1,0 +1,1 @@
+"""What the service keeps: the catalogue in SQL, and models and ensembles as files."""
