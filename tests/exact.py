@@ -1,5 +1,7 @@
 """Exact answers, from formulas and quadrature that share no code with the samplers."""
 
+from functools import cache
+
 import numpy as np
 
 
@@ -32,6 +34,7 @@ def free_field(theory):
     }
 
 
+@cache
 def quadrature(theory, reach=3.6, points=36):
     """Every observable on a lattice of up to four sites, by the trapezoidal rule on each."""
     # Each site has its own offset, so that m takes values on a fine grid, and the kink of |m| costs little.
@@ -56,13 +59,23 @@ def quadrature(theory, reach=3.6, points=36):
     }
 
 
-def transfer_matrix(theory, reach=7.0, points=400):
-    """The susceptibility, ⟨φ²⟩ and free energy of a one-dimensional lattice of any length."""
-    (length,) = theory.shape
-    values, step = np.linspace(-reach, reach, points, retstep=True)
+def _spectrum(theory):
+    values, step = np.linspace(-7, 7, 400, retstep=True)
     site = (1 - 2 * theory.lambda_) * values**2 + theory.lambda_ * values**4
     matrix = step * np.exp(2 * theory.kappa * np.outer(values, values) - np.add.outer(site, site) / 2)
-    eigenvalues, states = np.linalg.eigh(matrix)
+    return values, *np.linalg.eigh(matrix)
+
+
+def walls(theory):
+    """The mean number of domain walls on a long one-dimensional lattice, L/2ξ."""
+    _, eigenvalues, _ = _spectrum(theory)
+    return theory.volume * np.log(eigenvalues[-1] / eigenvalues[-2]) / 2
+
+
+def transfer_matrix(theory):
+    """The susceptibility, ⟨φ²⟩ and free energy of a one-dimensional lattice of any length."""
+    (length,) = theory.shape
+    values, eigenvalues, states = _spectrum(theory)
     ratios, field = eigenvalues / eigenvalues[-1], states.T * values @ states
     trace = (ratios**length).sum()
     correlations = [ratios ** (length - distance) @ field**2 @ ratios**distance / trace for distance in range(length)]

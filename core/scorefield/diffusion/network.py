@@ -55,7 +55,7 @@ class Coefficients:
         return self._combine(modes, phases.sin(), zero), divergence
 
     def scaled(self, factor: Tensor) -> "Coefficients":
-        """The coefficients of factor_k · N_k, for a factor (T, V)."""
+        """The coefficients of factor_k · N_k, for a factor (T, V) that is constant on each shell."""
         return replace(
             self,
             filter_out=self.filter_out * factor[:, None],

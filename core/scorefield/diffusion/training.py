@@ -74,6 +74,7 @@ class Training:
         return self._schedule.done
 
     @full_precision()
+    @torch.enable_grad()
     def advance(self) -> None:
         """Make one update, after drawing a new buffer if one is due."""
         started = time.perf_counter()

@@ -1,6 +1,7 @@
 """Ensembles as HDF5: fields are written as they come and read in slices, so memory never holds them all."""
 
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,13 +40,9 @@ class EnsembleWriter:
     def finish(self, header: EnsembleHeader, summary: Records) -> None:
         for column, location in _COLUMNS.items():
             self._file.create_dataset(location, data=summary[column], fletcher32=True)
-        self._file.attrs.update(
-            ENSEMBLE_FORMAT.stamp,
-            theory=header.theory.model_dump_json(),
-            method=header.method,
-            seed=header.seed,
-            sampler=header.sampler.model_dump_json(),
-        )
+        texts = {"theory": header.theory.model_dump_json(), "sampler": header.sampler.model_dump_json()}
+        self._file.attrs.update(ENSEMBLE_FORMAT.stamp | texts, method=header.method, seed=header.seed)
+        self._file.attrs["crc32"] = _checksum(self._file)
 
 
 def file_size(theory: Theory, samples: int) -> int:
@@ -89,6 +86,8 @@ def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
     # A finished file never changes, and many network file systems refuse locks.
     with ENSEMBLE_FORMAT.reading(path, name), h5py.File(path, "r", locking=False) as file:
         ENSEMBLE_FORMAT.check(file.attrs, name)
+        if file.attrs["crc32"] != _checksum(file):
+            raise InputError(f"{name} is damaged: its theory and sampler do not match their checksum")
         theory, sampler = json.loads(file.attrs["theory"]), json.loads(file.attrs["sampler"])
         header = EnsembleHeader(theory=theory, seed=int(file.attrs["seed"]), sampler=sampler)
         _check_layout(file, header.theory, name)
@@ -110,6 +109,11 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
             raise InputError(f"{name} keeps {location} in another file, which an ensemble may not")
         if not array.id.get_storage_size():
             raise InputError(f"{name} is damaged: {location} was never written")
+
+
+def _checksum(file: h5py.File) -> int:
+    """Of the attributes that hold text, which HDF5's own checksums do not cover."""
+    return zlib.crc32(f"{file.attrs['theory']}{file.attrs['sampler']}".encode())
 
 
 def _read_summary(file: h5py.File) -> Records:

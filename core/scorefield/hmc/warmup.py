@@ -75,8 +75,9 @@ class Window:
 class Warmup:
     """Tunes a kernel from the trajectories that it is shown, in windows of doubling length.
 
-    The first window lets chains settle, with steps small enough for the worst placed of them. Each later one
-    ends by updating the mass, until a window is long against τ_int and its chains agree. The kernel is then frozen.
+    The first window repeats until chains have settled, with steps small enough for the worst placed of them. Each
+    later one ends by updating the mass, until a window is long against τ_int and its chains agree. The kernel is
+    then frozen.
     """
 
     def __init__(self, kernel: Kernel, adapt_mass: bool) -> None:
@@ -117,6 +118,9 @@ class Warmup:
 
     def _close_window(self) -> None:
         window = self._window
+        if self._windows == 0 and self._still_falling(window):
+            self._window = Window(_SETTLING)
+            return
         self._windows += 1
         self._window = Window(_FIRST_WINDOW * 2 ** (self._windows - 1))
         if self._windows == 1:
@@ -139,6 +143,11 @@ class Warmup:
             # A step size that had to be tiny for the old mass would grow back only slowly.
             step_size = max(self.kernel.step_size, _FIRST_STEP)
             self.kernel = replace(self.kernel, mass=self._estimate_mass(window), step_size=step_size)
+
+    def _still_falling(self, window: Window) -> bool:
+        """Whether a chain's action has dropped by far more than its fluctuations, which are about √V."""
+        drop = float((window.actions[0] - window.actions[-1]).max())
+        return drop > 10 * math.sqrt(self.kernel.action.lattice.volume) and self.trajectories < MAX_TRAJECTORIES / 10
 
     def _estimate_mass(self, window: Window) -> Tensor:
         """√(⟨(∂S/∂φ_k)²⟩/⟨φ_k²⟩) over each shell, which is 1/G_k for a Gaussian even from a few draws.

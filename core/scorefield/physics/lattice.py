@@ -67,7 +67,9 @@ class Lattice:
 
     def zero_mode(self, modes: Tensor) -> Tensor:
         """A view of the zero mode, √V times the mean field: (..., *shape) → (...)."""
-        return modes[(..., *[0] * len(self.shape))]
+        for _ in self.shape:
+            modes = modes[..., 0]
+        return modes
 
     def spread(self, values: Tensor) -> Tensor:
         """Let one value per field broadcast against fields: (...) → (..., 1, …, 1)."""

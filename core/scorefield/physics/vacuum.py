@@ -19,10 +19,11 @@ def classical_minimum(theory: Theory) -> float:
 
 
 def domain_walls(theory: Theory) -> float:
-    """Roughly how many walls between the two minima cut the longest axis L: L·exp(−σV/L).
+    """Roughly how many walls between the two minima cut the longest axis L: 2L·exp(−σV/L).
 
     The tension σ is (8/3)√(κλ) v³ for a smooth wall and 4κv² for one a single link thick, where v² is the
-    classical one less three times the variance of the fluctuations about it.
+    classical one less three times the variance of the fluctuations about it. The factor 2 stands for the wall's own
+    fluctuations, and fits the one-dimensional transfer matrix where walls are rare.
     """
     if not (minimum := classical_minimum(theory)):
         return 0.0
@@ -30,4 +31,4 @@ def domain_walls(theory: Theory) -> float:
     variance = float(np.mean(1 / (2 * theory.kappa * reduce(np.add.outer, momenta) - 2 * bare_mass(theory))))
     squared, longest = max(0.0, minimum**2 - 3 * variance), max(theory.shape)
     tension = min(8 / 3 * math.sqrt(theory.kappa * theory.lambda_ * squared**3), 4 * theory.kappa * squared)
-    return longest * math.exp(-tension * theory.volume / longest)
+    return 2 * longest * math.exp(-tension * theory.volume / longest)

@@ -15,7 +15,8 @@ from scorefield_service.settings import Settings
 
 
 def database_url(settings: Settings) -> str:
-    return settings.database_url or f"sqlite:///{settings.data_dir.resolve() / 'scorefield.sqlite'}"
+    embedded = sa.URL.create("sqlite", database=str(settings.data_dir.resolve() / "scorefield.sqlite"))
+    return settings.database_url or embedded.render_as_string()
 
 
 def open_database(settings: Settings) -> sa.Engine:

@@ -1,0 +1,107 @@
+"""The network, the solver and the prior, untrained: the density must be exact whatever the weights."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from scorefield import InputError, Theory
+from scorefield.diffusion.flow import Diffusion, Flow
+from scorefield.diffusion.prior import ZeroModePrior
+from scorefield.diffusion.solver import noise_grid, runge_kutta
+from scorefield.diffusion.target import cvsi_target
+from scorefield.physics.action import Action
+from scorefield.specs.records import Architecture
+from tests.theories import CPU, normal, theories
+
+
+def random_diffusion(theory):
+    """In float64, and far from the small weights that it starts with."""
+    architecture = Architecture(sigma_min=0.05, sigma_max=10)
+    diffusion = Diffusion(Action(theory, CPU), architecture, torch.Generator().manual_seed(0)).double()
+    diffusion.requires_grad_(False)
+    for number, parameter in enumerate(diffusion.parameters()):
+        parameter += 0.02 * normal(*parameter.shape, seed=number)
+    points = normal(500)
+    diffusion.prior.refit(points, points.abs().sin())
+    return diffusion
+
+
+@given(theories, st.floats(-3, 2))
+@settings(max_examples=15)
+def test_the_divergence_matches_autograd(theory, log_sigma):
+    coefficients = random_diffusion(theory).network(torch.tensor([log_sigma], dtype=torch.float64))
+    factor = normal(1, theory.volume, seed=3)[:, coefficients.lattice.shell.flatten()]
+    coefficients, modes = coefficients.scaled(factor), normal(1, 1, *theory.shape)
+    jacobian = torch.autograd.functional.jacobian(coefficients, modes, vectorize=True)
+    value, divergence = coefficients.with_divergence(modes)
+    torch.testing.assert_close(value, coefficients(modes))
+    torch.testing.assert_close(divergence.squeeze(), jacobian.reshape(theory.volume, -1).trace())
+
+
+@pytest.mark.parametrize(
+    "symmetry",
+    [torch.neg, lambda f: f.roll(1, -1), lambda f: f.flip(-2), lambda f: f.mT],
+    ids=["sign", "translation", "reflection", "transposition"],
+)
+def test_the_density_has_the_symmetries_of_the_theory(symmetry):
+    flow, fields = Flow(random_diffusion(Theory(shape=(5, 5), kappa=0.2, lambda_=0.1)), 4), normal(3, 5, 5)
+    torch.testing.assert_close(flow.log_density(symmetry(fields)), flow.log_density(fields))
+
+
+@pytest.mark.parametrize("shape", [(5,), (2, 3), (2, 2, 3), (2, 2, 2, 2)])
+def test_the_density_is_that_of_the_map_forwards_and_backwards(shape):
+    flow, volume = Flow(random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1)), 48), math.prod(shape)
+    noise, nudges = normal(1, *shape, seed=5), 1e-6 * torch.eye(volume, dtype=torch.float64).reshape(-1, *shape)
+    fields, log_density = flow.draw(noise)
+    jacobian = (flow.draw(noise + nudges)[0] - flow.draw(noise - nudges)[0]).reshape(volume, volume) / 2e-6
+    expected = torch.distributions.Normal(0, 1).log_prob(noise).sum() - jacobian.slogdet().logabsdet
+    assert log_density.item() == pytest.approx(expected.item(), abs=1e-5)
+    assert flow.log_density(fields).item() == pytest.approx(expected.item(), abs=1e-5)
+
+
+def test_the_solver_has_order_four_in_the_point_and_its_density():
+    def errors(steps):
+        # dz/dt = −t z³ has the solution z = z₀/√(1 + t² z₀²), whose slope in z₀ is (1 + t² z₀²)^(−3/2).
+        times, start = torch.linspace(0, 1, steps + 1).tolist(), torch.ones((), dtype=torch.float64)
+        end, log_slope = runge_kutta(lambda t, z: (-t * z**3, -3 * t * z**2), start, times)
+        return torch.stack([end - 2**-0.5, log_slope + 1.5 * math.log(2)])
+
+    assert (errors(128) / errors(256)).log2().tolist() == pytest.approx([4, 4], abs=0.1)
+
+
+@pytest.mark.parametrize("times", [[0.0], [0.0, 1.0, 1.0], [0.0, 2.0, 1.0]])
+def test_a_grid_with_a_repeated_or_reversed_point_is_refused(times):
+    with pytest.raises(InputError, match="repeated or out of order"):
+        runge_kutta(lambda t, z: (z, z), torch.ones(1), times)
+
+
+@given(st.floats(1e-3, 0.5), st.floats(1, 1e4), st.integers(1, 128))
+def test_the_grid_falls_from_the_largest_noise_to_the_smallest(smallest, largest, steps):
+    grid = noise_grid(smallest, largest, steps)
+    assert grid == sorted(set(grid), reverse=True)
+    assert (len(grid), grid[0], grid[-1]) == pytest.approx((steps + 1, math.log(largest), math.log(smallest)))
+
+
+def test_the_prior_learns_the_tilt_of_the_weights():
+    prior, points = ZeroModePrior(CPU), 1.6 * normal(4000)
+    prior.refit(points, points.square() / 2 * (1 - 1 / 0.7**2))  # the weights of N(0, 0.7²) against N(0, 1)
+    probe = torch.linspace(-3, 3, 13, dtype=torch.float64)
+    torch.testing.assert_close(prior(probe)[0], 0.7 * probe, atol=0.02, rtol=0)
+
+
+@given(st.integers(0, 1000), st.floats(0, 100))
+def test_the_prior_is_invertible_after_any_fit(seed, roughness):
+    prior, probe = ZeroModePrior(CPU), 4 * normal(100)
+    prior.refit(normal(64, seed=seed), roughness * normal(64, seed=seed + 1))
+    zero_modes, log_slope = prior(probe)
+    torch.testing.assert_close(prior.inverse(zero_modes), (probe, log_slope))
+
+
+@given(st.floats(0.01, 100), st.floats(0.01, 100))
+def test_the_target_is_the_exact_score_of_a_gaussian(variance, sigma):
+    field, noise, sigma = math.sqrt(variance) * normal(9), normal(9, seed=1), torch.tensor(sigma, dtype=torch.float64)
+    target = cvsi_target(field / variance, noise, sigma, 1 / variance)
+    torch.testing.assert_close(target, -(field + sigma * noise) / (variance + sigma**2))

@@ -1,0 +1,161 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import scorefield
+from benchmarks.reference import REFERENCE
+from scorefield import Theory
+from scorefield.hmc.integrator import LEAPFROG, OMELYAN, PhasePoint
+from scorefield.hmc.kernel import Chains, Kernel
+from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
+from scorefield.physics.action import Action
+from tests import exact
+from tests.theories import CPU, CRITICAL, FREE, TINY, normal, theories
+
+
+def start_of(action):
+    position = 0.5 * normal(2, *action.theory.shape)
+    return PhasePoint(position, normal(2, *action.theory.shape, seed=1), action.mode_gradient(position))
+
+
+@given(theories, st.sampled_from([LEAPFROG, OMELYAN]))
+def test_integrators_are_reversible(theory, integrator):
+    action = Action(theory, CPU)
+    start, mass = start_of(action), 1 + normal(*theory.shape, seed=2).square()
+    end = integrator(action.mode_gradient, start, mass, 0.05, 10)
+    back = integrator(action.mode_gradient, end._replace(momentum=-end.momentum), mass, 0.05, 10)
+    assert not torch.allclose(end.position, start.position)
+    torch.testing.assert_close((back.position, -back.momentum), (start.position, start.momentum))
+
+
+@pytest.mark.parametrize("integrator", [LEAPFROG, OMELYAN])
+def test_integrators_have_their_stated_order(integrator):
+    action = Action(FREE[1], CPU)
+    start, frequency = start_of(action), (action.quadratic / 2).sqrt()
+    solution = start.position * frequency.cos() + start.momentum / (2 * frequency) * frequency.sin()
+    coarse, fine = (
+        (integrator(action.mode_gradient, start, torch.tensor(2.0), 1 / steps, steps).position - solution).norm()
+        for steps in (16, 32)
+    )
+    assert math.log2(coarse / fine) == pytest.approx(integrator.order, abs=0.02)
+
+
+def assert_free_variances(kernel, theory, trajectories):
+    """Start 4,000 chains at zero, and test every mode's variance at the end."""
+    generator, jitter = torch.Generator(kernel.mass.device).manual_seed(0), np.random.default_rng(0)
+    chains = Chains.at(kernel.action, torch.zeros(4000, *theory.shape, device=kernel.mass.device))
+    for _ in range(trajectories):
+        chains, _ = kernel(chains, jitter.random(), generator)
+    fields = kernel.action.lattice.transform(chains.modes).cpu().numpy()
+    power = np.abs(np.fft.fftn(fields, axes=range(1, fields.ndim), norm="ortho")) ** 2
+    z = (power.mean(0) - exact.free_variances(theory)) / power.std(0) * math.sqrt(len(power))
+    assert np.abs(z).max() < 4
+
+
+@pytest.mark.parametrize("theory", FREE, ids=str)
+def test_every_free_mode_has_its_variance_under_any_mass(theory, device):
+    action = Action(theory, device)
+    mass = action.quadratic.float() * (0.4 * normal(*theory.shape)).exp().float().to(device)
+    assert_free_variances(Kernel(action, LEAPFROG, mass, step_size=0.5, length=1.5), theory, 40)
+
+
+def test_a_length_that_resonates_with_every_mode_still_mixes():
+    resonant = replace(initial_kernel(Action(FREE[0], CPU), plain=False), length=2 * math.pi)
+    assert_free_variances(resonant, FREE[0], 30)
+
+
+def test_a_trajectory_that_ends_in_nan_is_a_rejected_divergence():
+    action, generator = Action(CRITICAL, CPU), torch.Generator().manual_seed(0)
+    chains = initial_chains(action, 8, generator)
+    kernel = replace(initial_kernel(action, plain=True), step_size=50.0, length=1000.0)
+    following, outcome = kernel(chains, 0.5, generator)
+    assert outcome.divergent.all()
+    assert not outcome.acceptance.any()
+    assert torch.equal(following.modes.abs(), chains.modes.abs())
+
+    warmup = Warmup(kernel, adapt_mass=False)
+    warmup.observe(following, outcome)
+    assert 0 < warmup.kernel.step_size < 25
+
+
+def test_warm_up_recovers_from_a_start_far_from_equilibrium():
+    action, generator = Action(CRITICAL, CPU), torch.Generator().manual_seed(0)
+    chains, jitter = Chains.at(action, 30 * normal(64, 4, 4).float()), np.random.default_rng(0)
+    kernel = replace(initial_kernel(action, plain=False), step_size=0.01)
+    _, outcome = kernel(Chains(chains.modes, chains.gradient, chains.action + 1e6), 0.5, generator)
+    assert not outcome.divergent.any()  # a drop in energy, however large
+    assert (outcome.acceptance == 1).all()
+
+    warmup = Warmup(initial_kernel(action, plain=False), adapt_mass=True)
+    while not warmup.done:
+        chains, outcome = warmup.kernel(chains, jitter.random(), generator)
+        warmup.observe(chains, outcome)
+    expected = 16 * REFERENCE[CRITICAL].observables["action_density"].value
+    assert warmup.converged
+    assert abs(chains.action.mean() - expected) < 4 * chains.action.std() / 8
+
+
+@pytest.mark.parametrize("theory", FREE, ids=str)
+def test_free_fields(theory, device):
+    exact.assert_agrees(
+        scorefield.estimate(scorefield.run_hmc(theory, seed=1, device=device)), exact.free_field(theory)
+    )
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("theory", TINY, ids=str)
+def test_tiny_lattices_against_quadrature(theory, plain):
+    ensemble = scorefield.run_hmc(theory, 20_000, plain=plain, seed=1)
+    exact.assert_agrees(scorefield.estimate(ensemble), exact.quadrature(theory))
+
+
+@pytest.mark.parametrize("theory", REFERENCE, ids=str)
+def test_reference_points(theory):
+    estimate = scorefield.estimate(scorefield.run_hmc(theory, seed=1))
+    assert estimate.reliable
+    assert max(map(abs, REFERENCE[theory].z_scores(estimate).values())) < 4
+
+
+def test_the_broken_phase_shows_both_signs_equally():
+    theory = Theory(shape=(16,), kappa=1.2, lambda_=0.1)
+    ensemble = scorefield.run_hmc(theory, 4000, seed=1)
+    magnetization = ensemble.summary["magnetization"]
+    assert np.abs(magnetization).min() > 2  # no trajectory has come near the barrier
+    assert abs(np.sign(magnetization).mean()) < 4 / math.sqrt(4000)
+    exact.assert_agrees(scorefield.estimate(ensemble), exact.transfer_matrix(theory))
+
+
+def test_a_chain_of_domain_walls_against_the_transfer_matrix():
+    theory = Theory(shape=(150,), kappa=0.65, lambda_=0.1)
+    exact.assert_agrees(scorefield.estimate(scorefield.run_hmc(theory, 4000, seed=1)), exact.transfer_matrix(theory))
+
+
+def test_chains_start_with_and_without_walls_only_where_walls_belong():
+    def sizes(theory):
+        action = Action(theory, CPU)
+        chains = initial_chains(action, 8, torch.Generator().manual_seed(0))
+        return action.lattice.zero_mode(chains.modes).abs() / math.sqrt(theory.volume)
+
+    thin = sizes(Theory(shape=(300,), kappa=0.85, lambda_=0.1))
+    assert thin[::2].max() < 0.3 < 1 < thin[1::2].min()
+    assert sizes(Theory(shape=(16, 16), kappa=0.3, lambda_=0.022)).min() > 1
+
+
+def test_frozen_chains_are_refused():
+    ising_like = Theory(shape=(4,), kappa=0.2, lambda_=100)
+    estimate = scorefield.estimate(scorefield.run_hmc(ising_like, 2000, thinning=1, seed=1))
+    assert not estimate.reliable
+    assert any("disagree" in problem for problem in estimate.problems)
+
+
+@pytest.mark.parametrize("samples", [1, 7, 1003])
+def test_the_count_of_samples_is_exact_and_a_seed_repeats_them(samples):
+    first, again, other = (scorefield.run_hmc(CRITICAL, samples, seed=seed).summary for seed in (1, 1, 2))
+    assert len(first) == samples
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)

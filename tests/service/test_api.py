@@ -1,0 +1,172 @@
+"""The API by itself."""
+
+import io
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+import scorefield
+from scorefield_service.settings import Settings
+from scorefield_service.store.catalogue import Catalogue
+from scorefield_service.store.tables import METADATA
+from tests.theories import CRITICAL
+
+THEORY = CRITICAL.model_dump(mode="json")
+HMC = {"kind": "hmc", "theory": THEORY, "samples": 100}
+
+
+def assert_problem(response, status, cause):
+    assert response.status_code == response.json()["status"] == status
+    assert response.headers["content-type"] == "application/problem+json"
+    assert cause in response.json()["detail"]
+
+
+def test_a_job_names_its_seed_and_products_from_submission(api):
+    response = api.post("/v1/jobs", json={"kind": "study", "theory": THEORY})
+    job = response.json()
+    assert (response.status_code, job["kind"], job["status"], job["result"]) == (202, "study", "queued", None)
+    assert isinstance(job["spec"]["seed"], int)
+    assert api.get(response.headers["location"], params={"wait": 0.2}).json() == job
+    assert api.get(f"/v1/models/{job['model_id']}").json()["ready"] is False
+    for method, ensemble_id in job["ensemble_ids"].items():
+        assert api.get(f"/v1/ensembles/{ensemble_id}").json()["method"] == method
+        assert_problem(api.get(f"/v1/ensembles/{ensemble_id}/observables"), 409, job["id"])
+        assert_problem(api.get(f"/v1/ensembles/{ensemble_id}/file"), 409, "not ready")
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (HMC | {"theory": THEORY | {"kappa": -1}}, 422, "theory.kappa: "),
+        (HMC | {"theory": THEORY | {"kappa": float("nan")}}, 422, "finite"),
+        (HMC | {"theory": THEORY | {"lambda": 0}}, 422, "1/(2D)"),
+        (HMC | {"sample": 5}, 422, "sample: unknown field"),
+        (HMC | {"samples": 10**9}, 422, "10000000"),
+        (HMC | {"kind": "metropolis"}, 422, "'study', 'train', 'hmc'"),
+        ({"theory": THEORY}, 422, "kind: Field required"),
+        ([HMC], 422, "body: "),
+        ({"kind": "sample", "model_id": "../nothing"}, 404, "no model with the id '../nothing'"),
+        ({"kind": "estimate", "ensemble_id": "nothing"}, 404, "no ensemble"),
+    ],
+)
+def test_a_bad_job_is_refused_and_leaves_nothing(api, body, status, cause):
+    response = api.post("/v1/jobs", content=json.dumps(body), headers={"content-type": "application/json"})
+    assert_problem(response, status, cause)
+    assert [api.get(f"/v1/{name}").json()["total"] for name in ("jobs", "models", "ensembles")] == [0, 0, 0]
+
+
+def test_a_body_that_is_not_json_is_named(api):
+    assert_problem(api.post("/v1/jobs", content="{", headers={"content-type": "application/json"}), 422, "not JSON")
+    assert_problem(api.post("/v1/jobs", data={"kind": "hmc"}), 415, "Content-Type: application/json")
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        "GET jobs/x",
+        "GET jobs/x/events",
+        "POST jobs/x/cancel",
+        "GET models/x/file",
+        "POST models/x/samples",
+        "DELETE models/x",
+        "GET ensembles/x/configurations",
+        "GET ensembles/x/observables",
+    ],
+)
+def test_a_missing_id_is_named(api, route):
+    method, path = route.split()
+    assert_problem(api.request(method, f"/v1/{path}"), 404, "with the id 'x'")
+
+
+def test_an_idempotency_key_gives_one_job(api):
+    def submit(body):
+        return api.post("/v1/jobs", json=body, headers={"Idempotency-Key": "once"})
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len({response.json()["id"] for response in pool.map(submit, [HMC] * 8)}) == 1
+    assert api.get("/v1/ensembles").json()["total"] == 1
+    assert_problem(submit(HMC | {"samples": 101}), 409, "other settings")
+    assert_problem(submit(HMC | {"seed": 1}), 409, "other settings")
+
+
+def test_lists_are_paged_from_the_newest(api):
+    ids = [api.post("/v1/jobs", json=HMC).json()["id"] for _ in range(5)]
+    page = api.get("/v1/jobs", params={"offset": 1, "limit": 2}).json()
+    assert ([job["id"] for job in page["items"]], page["total"]) == ([ids[3], ids[2]], 5)
+    assert api.get("/v1/jobs", params={"offset": 9}).json()["items"] == []
+
+
+def test_what_a_job_needs_cannot_be_deleted_until_it_is_cancelled(api, model_file):
+    model = api.post("/v1/models", content=model_file.read_bytes()).json()["id"]
+    job = api.post("/v1/jobs", json={"kind": "sample", "model_id": model}).json()
+    paths = [f"/v1/models/{model}", f"/v1/ensembles/{job['ensemble_id']}"]
+    for path in paths:
+        assert_problem(api.delete(path), 409, job["id"])
+
+    assert api.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "cancelled"
+    assert_problem(api.get(f"{paths[1]}/configurations"), 409, "was cancelled")
+    assert [api.delete(path).status_code for path in paths] == [204, 204]
+    assert [api.get(path).status_code for path in paths] == [404, 404]
+
+
+@pytest.mark.parametrize(("shelf", "fixture"), [("models", "model_file"), ("ensembles", "ensemble_file")])
+def test_an_upload_comes_back_whole_and_a_damaged_one_leaves_nothing(api, shelf, fixture, request, tmp_path):
+    content = request.getfixturevalue(fixture).read_bytes()
+    for damaged in (b"", content[:-100], content[:-20_000] + bytes(100) + content[-19_900:]):
+        assert_problem(api.post(f"/v1/{shelf}", content=damaged), 422, "the uploaded file is damaged")
+    assert_problem(api.post(f"/v1/{shelf}", files={"file": content}), 415, "--data-binary")
+    assert not list((tmp_path / shelf).iterdir())
+
+    response = api.post(f"/v1/{shelf}", content=content)
+    assert (response.status_code, response.json()["theory"]) == (201, THEORY)
+    assert api.get(f"{response.headers['location']}/file").content == content
+    api.delete(response.headers["location"])
+    assert not list((tmp_path / shelf).iterdir())
+
+
+@pytest.mark.parametrize("window", [{}, {"offset": 1990}, {"offset": 5, "limit": 7}, {"offset": 2001}, {"limit": 9999}])
+def test_both_streams_give_the_files_configurations(api, ensemble_file, window):
+    path = api.post("/v1/ensembles", content=ensemble_file.read_bytes()).headers["location"] + "/configurations"
+    offset = window.get("offset", 0)
+    expected = scorefield.read_configurations(ensemble_file)[offset:][: window.get("limit")]
+
+    npy = api.get(path, params=window)
+    records = np.load(io.BytesIO(npy.content))
+    assert records.dtype == np.dtype([("field", "<f4", (4, 4)), ("log_weight", "<f8"), ("chain", "<i4")])
+    assert np.array_equal(records, expected)
+    assert (npy.headers["x-total-count"], npy.headers["content-length"]) == (str(len(expected)), str(len(npy.content)))
+
+    assert [json.loads(line) for line in api.get(path, params=window | {"format": "ndjson"}).iter_lines()] == [
+        {"index": index, "field": field.tolist(), "log_weight": log_weight, "chain": chain}
+        for index, (field, log_weight, chain) in enumerate(expected, offset)
+    ]
+    assert_problem(api.get(path, params={"offset": 2002}), 422, "past the end")
+
+
+@pytest.mark.parametrize(
+    "header", [{"Host": "rebound.example"}, {"Origin": "https://other.example"}, {"Origin": "null"}]
+)
+def test_a_web_page_from_elsewhere_cannot_submit(api, header):
+    assert_problem(api.post("/v1/jobs", json=HMC, headers=header), 403, "this service")
+    assert api.post("/v1/jobs", json=HMC, headers={"Origin": "http://localhost"}).status_code == 202
+
+
+def test_the_openapi_examples_are_accepted(api):
+    body = api.get("/openapi.json").json()["paths"]["/v1/jobs"]["post"]["requestBody"]
+    ids = {}
+    for kind, example in body["content"]["application/json"]["examples"].items():
+        job = api.post("/v1/jobs", json={key: ids.get(str(value), value) for key, value in example["value"].items()})
+        assert (job.status_code, job.json()["kind"]) == (202, kind)
+        ids |= {key.upper(): job.json()[key] for key in ("model_id", "ensemble_id") if job.json()[key]}
+    assert api.get("/v1/jobs").json()["total"] == 5
+
+
+def test_migrations_build_the_tables_that_the_code_expects(tmp_path):
+    options = {"include_name": lambda name, kind, _: kind != "table" or name in METADATA.tables}
+    with Catalogue(Settings(data_dir=tmp_path / "odd ?name% 20")).engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection, opts=options), METADATA) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["odd ?name% 20"]

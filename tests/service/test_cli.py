@@ -1,0 +1,105 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from scorefield_service.cli.main import main
+
+THEORY = "--shape 4x4 --kappa 0.2705 --lambda 0.022"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run a command line in an empty folder, and give its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["scorefield", *line.split()])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_train_sample_and_estimate(run):
+    status, out, err = run(f"train {THEORY} --out m.safetensors --updates 100 --seed 1 --json")
+    assert (status, json.loads(out)["updates"]) == (0, 100)
+    assert err.startswith("training 1/100")
+
+    status, out, _ = run("sample m.safetensors --samples 2000 --seed 1 --out e.h5 --json")
+    assert (status, json.loads(out)["method"], len(json.loads(out)["observables"])) == (0, "diffusion", 8)
+    assert run("estimate e.h5 --json")[:2] == (0, out)
+
+
+def test_a_study_as_a_table_and_as_json(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    status, table, _ = run(f"run {THEORY} --samples 2000 --updates 50 --seed 1 --out study")
+    assert status == 0
+    assert re.search(r"abs_magnetization +1\.0\d+\(\d\d\) +1\.0\d+\(\d\d\) +[+-]\d\.\d", table)
+    stored = json.loads((tmp_path / "study" / "study.json").read_text())
+    assert stored.keys() >= {"training", "diffusion", "hmc", "z", "reliable", "problems"}
+    assert json.loads(run(f"run {THEORY} --samples 2000 --updates 50 --seed 1 --json")[1])["z"] == stored["z"]
+
+
+def test_an_unreliable_result_says_so_and_exits_with_3(run):
+    status, out, _ = run(f"hmc {THEORY} --samples 60 --seed 1")
+    assert status == 3
+    assert all(text in out for text in ("UNRELIABLE", "(unchecked)", "take more samples"))
+
+
+@pytest.mark.parametrize("shape", ["3x4", "3X4", "3×4", "3,4"])
+def test_shapes_as_people_type_them(run, shape):
+    _, out, _ = run(f"hmc --shape {shape} --kappa 0.1 --lambda 0 --samples 1 --json")
+    assert json.loads(out)["theory"] == {"shape": [3, 4], "kappa": 0.1, "lambda": 0}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("hmc --shape 4x4 --kappa 0.3 --lambda 0 --out e.h5", "kappa < 1/(2D)"),
+        ("hmc --shape 4x --kappa 0.1 --lambda 0", "such as 16x16"),
+        ("hmc --shape 4x4 --kappa nan --lambda 0", "kappa: Input should be a finite number"),
+        (f"hmc {THEORY} --samples 0 --out e.h5", "samples"),
+        (f"hmc {THEORY} --out .", "it is a folder"),
+        (f"hmc {THEORY} --out notes.txt", "already exists"),
+        (f"hmc {THEORY} --out notes.txt/e.h5", "notes.txt is not a folder"),
+        (f"run {THEORY} --device cuda:99 --out study", "cuda:99 is not available"),
+        (f"train {THEORY} --out m --updates 5 --max-seconds 5", "give one of them"),
+        ("sample missing.safetensors", "cannot read missing.safetensors"),
+        ("sample notes.txt --out e.h5", "not a scorefield model"),
+        ("estimate notes.txt", "not a scorefield ensemble"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path, line, cause):
+    (tmp_path / "notes.txt").write_text("precious")
+    status, out, err = run(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_the_device_can_come_from_the_environment(run, monkeypatch):
+    monkeypatch.setenv("SCOREFIELD_DEVICE", "cuda:99")
+    assert "cuda:99" in run(f"hmc {THEORY}")[2]
+
+
+def test_sigterm_removes_the_unfinished_file(start, tmp_path):
+    command = start("hmc", *THEORY.split(), "--thinning", 100_000, "--out", tmp_path / "e.h5")
+    command.expect("warm-up")
+    command.process.terminate()
+    assert command.process.wait(30) == 130
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "scorefield_service", "run", "--help"]
+    process = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
+    assert "--kappa" in process.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "scipy", "fastapi", "dbos", "sqlalchemy", "h5py"}

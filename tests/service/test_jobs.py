@@ -1,0 +1,118 @@
+"""Jobs on a real server and a real worker, each a process of its own."""
+
+import io
+import json
+
+import httpx
+import numpy as np
+import pytest
+
+import scorefield
+from benchmarks.reference import REFERENCE
+from tests.theories import CRITICAL
+
+THEORY = CRITICAL.model_dump(mode="json")
+pytestmark = pytest.mark.xdist_group("one server")
+
+
+@pytest.fixture(scope="module")
+def data_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("data")
+
+
+@pytest.fixture(scope="module")
+def client(start_for_module, data_dir):
+    server = start_for_module("serve", "--port", 0, "--workers", 0, "--data-dir", data_dir)
+    worker = start_for_module("worker", "--data-dir", data_dir, "--device", "cpu")
+    with server.client() as client:
+        yield client
+    assert (server.interrupt(), worker.interrupt()) == (0, 0)
+    assert "Traceback" not in server.log.read_text()
+
+
+def submit(client, **spec):
+    return client.post("/v1/jobs", json=spec).raise_for_status().json()
+
+
+def finished(client, job):
+    return client.get(f"/v1/jobs/{job['id']}", params={"wait": 170}).json()
+
+
+def events(response):
+    blocks = [block for block in response.text.strip().split("\n\n") if not block.startswith(":")]
+    return [dict(line.split(": ", 1) for line in block.splitlines()) for block in blocks]
+
+
+def test_train_then_stream_draws_while_they_are_made(client, data_dir):
+    training = submit(client, kind="train", theory=THEORY, updates=300, seed=1)
+    with client.stream(
+        "POST", f"/v1/models/{training['model_id']}/samples", json={"samples": 80_000, "seed": 2}
+    ) as stream:
+        chunks, content = stream.iter_bytes(), b""
+        while len(content) < 1000:
+            content += next(chunks)
+        job = client.get(stream.headers["location"]).json()
+        assert job["status"] == "running"
+        assert not client.get(f"/v1/ensembles/{job['ensemble_id']}").json()["ready"]
+        records = np.load(io.BytesIO(content + b"".join(chunks)))
+
+    assert finished(client, training)["result"]["ess"] > 0.98
+    result = finished(client, job)["result"]
+    estimate = scorefield.Estimate(**result)
+    assert (estimate.reliable, estimate.samples) == (True, 80_000)
+    assert max(map(abs, REFERENCE[CRITICAL].z_scores(estimate).values())) < 4
+    assert client.get(f"/v1/ensembles/{job['ensemble_id']}/observables").json() == result
+
+    weights, sizes = np.exp(records["log_weight"]), np.abs(records["field"].mean((1, 2), dtype=float))
+    assert np.average(sizes, weights=weights) == pytest.approx(estimate.observables["abs_magnetization"].value)
+    (file,) = (data_dir / "ensembles" / job["ensemble_id"]).iterdir()
+    assert np.array_equal(scorefield.read_configurations(file), records)
+
+
+def test_a_study_is_the_librarys_and_its_events_can_be_resumed(client):
+    job = submit(client, kind="study", theory=THEORY, samples=2000, updates=100, seed=1)
+    *reports, end = events(client.get(f"/v1/jobs/{job['id']}/events"))
+    assert [int(report["id"]) for report in reports] == list(range(len(reports)))
+    assert {json.loads(report["data"])["stage"] for report in reports} >= {"training", "sampling", "hmc"}
+    assert (end["event"], json.loads(end["data"])) == ("end", finished(client, job))
+    assert events(client.get(f"/v1/jobs/{job['id']}/events", headers={"Last-Event-ID": "2"})) == [*reports[3:], end]
+
+    study = scorefield.Study(**finished(client, job)["result"])
+    local = scorefield.run_study(CRITICAL, 2000, updates=100, seed=1, device="cpu")
+    assert study.reliable
+    assert (study.z, study.ess_from_hmc) == (local.z, local.ess_from_hmc)
+
+
+def test_an_unreliable_job_has_still_succeeded(client):
+    job = finished(client, submit(client, kind="hmc", theory=THEORY, samples=50))
+    assert (job["status"], job["result"]["reliable"], job["result"]["observables"]) == ("succeeded", False, {})
+    assert client.post(f"/v1/jobs/{job['id']}/cancel").status_code == 409
+
+
+def test_an_estimate_job_analyses_an_upload(client, ensemble_file):
+    upload = client.post("/v1/ensembles", content=ensemble_file.read_bytes()).json()["id"]
+    assert "kind estimate" in client.get(f"/v1/ensembles/{upload}/observables").json()["detail"]
+    result = finished(client, submit(client, kind="estimate", ensemble_id=upload))["result"]
+    assert scorefield.Estimate(**result) == scorefield.estimate(scorefield.load_ensemble(ensemble_file))
+    assert client.get(f"/v1/ensembles/{upload}/observables").json() == result
+
+
+def test_cancelling_aborts_the_stream_and_frees_the_worker(client, data_dir):
+    job = submit(client, kind="hmc", theory=THEORY, samples=1_000_000, thinning=100)
+    waiting = submit(client, kind="estimate", ensemble_id=job["ensemble_id"])
+    with client.stream("GET", f"/v1/ensembles/{job['ensemble_id']}/configurations?format=ndjson") as stream:
+        lines = stream.iter_lines()
+        assert json.loads(next(lines))["index"] == 0
+        client.post(f"/v1/jobs/{job['id']}/cancel")
+        with pytest.raises(httpx.RemoteProtocolError):
+            list(lines)
+    assert "was cancelled" in finished(client, waiting)["error"]
+    assert finished(client, submit(client, kind="hmc", theory=THEORY, samples=10))["status"] == "succeeded"
+    assert not [path for path in (data_dir / "ensembles" / job["ensemble_id"]).rglob("*") if path.is_file()]
+
+
+def test_a_failed_job_names_its_cause(client):
+    job = finished(client, submit(client, kind="train", theory=THEORY | {"kappa": 0.3, "lambda": 1e-12}))
+    assert (job["status"], job["result"]) == ("failed", None)
+    assert "single precision" in job["error"]
+    assert "single precision" in client.post(f"/v1/models/{job['model_id']}/samples").json()["detail"]

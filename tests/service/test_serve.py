@@ -1,0 +1,71 @@
+"""`scorefield serve` and the lives of its workers."""
+
+import os
+import signal
+import socket
+
+import httpx
+import pytest
+from filelock import FileLock
+
+import scorefield
+from tests.theories import CRITICAL
+
+
+def assert_no_worker_is_left(data_dir):
+    locks = list((data_dir / "workers").iterdir())
+    assert locks
+    for lock in locks:
+        with FileLock(lock, timeout=10):
+            pass
+
+
+def test_the_example_prints_its_table_and_ctrl_c_stops_everything(start, tmp_path):
+    server = start("serve", "--example", "--port", 0, "--data-dir", tmp_path)
+    server.expect("Still serving")
+    server.expect(r"training [\d,]+/2,400, ESS")
+    server.expect(r"8×8, κ = 0.2705, λ = 0.022")
+    server.expect(r"abs_magnetization +0\.9\d+\(\d\d\) +0\.9\d+\(\d\d\) +[+-]\d\.\d")
+
+    with server.client() as client:
+        spec = {"kind": "hmc", "theory": CRITICAL.model_dump(), "samples": 100_000, "thinning": 1000}
+        job = client.post("/v1/jobs", json=spec).json()
+        with client.stream("GET", f"/v1/jobs/{job['id']}/events") as stream:
+            lines = stream.iter_lines()
+            next(lines)
+            assert server.interrupt() == 0
+            with pytest.raises(httpx.TransportError):
+                list(lines)
+    assert "Traceback" not in server.log.read_text()
+    assert_no_worker_is_left(tmp_path)
+
+
+def test_a_killed_worker_is_replaced_and_none_outlives_the_server(start, tmp_path):
+    server = start("serve", "--port", 0, "--data-dir", tmp_path, "--device", "cpu")
+    with server.client() as client:
+        spec = {"kind": "hmc", "theory": CRITICAL.model_dump(), "samples": 4000, "thinning": 20, "seed": 1}
+        job = client.post("/v1/jobs", json=spec).json()
+        client.get(f"/v1/ensembles/{job['ensemble_id']}/configurations?limit=1")
+        os.kill(server.workers()[0], signal.SIGKILL)
+        job = client.get(f"/v1/jobs/{job['id']}", params={"wait": 170}).json()
+    assert len(server.workers(2)) == 2
+    expected = scorefield.estimate(scorefield.run_hmc(CRITICAL, 4000, thinning=20, seed=1, device="cpu"))
+    assert scorefield.Estimate(**job["result"]).observables == expected.observables
+    assert [path.name for path in (tmp_path / "ensembles" / job["ensemble_id"]).iterdir()] == ["ensemble.h5"]
+
+    server.process.kill()
+    assert_no_worker_is_left(tmp_path)
+
+
+def test_a_missing_device_stops_the_server(start, tmp_path):
+    server = start("serve", "--port", 0, "--data-dir", tmp_path, "--device", "cuda:99")
+    server.expect("Error: device cuda:99 is not available")
+    assert server.process.wait(30) == 2
+
+
+def test_a_port_in_use_is_named(start, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        server = start("serve", "--port", taken.getsockname()[1], "--data-dir", tmp_path / "data")
+        server.expect("Error: cannot listen on port .* already in use")
+    assert server.process.wait(30) == 2
+    assert not list(tmp_path.iterdir())

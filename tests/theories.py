@@ -1,0 +1,25 @@
+"""Theories that many tests use."""
+
+import math
+
+import torch
+from hypothesis import strategies as st
+
+from scorefield import Theory
+
+CPU = torch.device("cpu")
+CRITICAL = Theory(shape=(4, 4), kappa=0.2705, lambda_=0.022)
+FREE = [
+    Theory(shape=(7,), kappa=0.45, lambda_=0),
+    Theory(shape=(3, 6), kappa=0.24, lambda_=0),
+    Theory(shape=(2, 3, 5), kappa=0.15, lambda_=0),
+    Theory(shape=(3, 2, 4, 2), kappa=0.11, lambda_=0),
+]
+TINY = [Theory(shape=(2, 2), kappa=0.2, lambda_=0.5), Theory(shape=(3,), kappa=0.4, lambda_=0.3)]
+
+shapes = st.lists(st.integers(2, 7), min_size=1, max_size=4).filter(lambda shape: math.prod(shape) <= 200).map(tuple)
+theories = st.builds(Theory, shape=shapes, kappa=st.floats(0, 0.5), lambda_=st.floats(0.01, 2))
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
