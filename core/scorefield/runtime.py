@@ -9,6 +9,7 @@ import torch
 from scorefield.errors import InputError
 
 Device = str | torch.device | None
+_SITES_PER_THREAD = 2**14
 
 
 def resolve_device(device: Device = None) -> torch.device:
@@ -35,6 +36,20 @@ def derive_seed(seed: int, purpose: str) -> int:
 def seeded_generator(seed: int, purpose: str, device: Device = "cpu") -> torch.Generator:
     """A generator of its own on `device`, which leaves torch's global one alone."""
     return torch.Generator(device).manual_seed(derive_seed(seed, purpose))
+
+
+@contextmanager
+def threads_for(sites: int) -> Iterator[None]:
+    """Use no more CPU threads than tensors of that many sites can keep busy.
+
+    Idle threads gain nothing, and on a busy machine the others spend most of their time waiting for them.
+    """
+    previous = torch.get_num_threads()
+    torch.set_num_threads(min(previous, max(1, sites // _SITES_PER_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
 
 
 @contextmanager

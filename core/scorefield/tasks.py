@@ -14,7 +14,7 @@ from scorefield.ensemble import SUMMARY, Batch, Ensemble
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.ensemble_file import write_ensemble
 from scorefield.hmc.run import HmcRun
-from scorefield.runtime import Device, resolve_device
+from scorefield.runtime import Device, resolve_device, threads_for
 from scorefield.specs.results import OnProgress
 from scorefield.specs.settings import DEFAULT_SAMPLES, HmcSettings, SampleSettings, TrainSettings
 from scorefield.specs.theory import Theory
@@ -37,7 +37,7 @@ def train(
     """Train a diffusion sampler from the action alone, and save it to `out` if that is given."""
     settings = TrainSettings(theory=theory, updates=updates, max_seconds=max_seconds, seed=seed)
     training = Training(settings, resolve_device(device))
-    with ExitStack() as stack:
+    with threads_for(training.sites_per_update), ExitStack() as stack:
         file = None if out is None else stack.enter_context(atomic_path(out, overwrite))
         report = _reporter(training, on_progress)
         while not training.done:

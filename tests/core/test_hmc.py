@@ -96,7 +96,7 @@ def test_warm_up_recovers_from_a_start_far_from_equilibrium():
         chains, outcome = warmup.kernel(chains, jitter.random(), generator)
         warmup.observe(chains, outcome)
     expected = 16 * REFERENCE[CRITICAL].observables["action_density"].value
-    assert warmup.converged
+    assert (warmup.converged, warmup.kernel.slack) == (True, 0)
     assert abs(chains.action.mean() - expected) < 4 * chains.action.std() / 8
 
 

@@ -63,6 +63,7 @@ class Training:
 
         # A larger lattice averages over more sites in each field, and so needs fewer fields.
         self._pairs = max(1, min(32, round(80 / math.sqrt(settings.theory.volume))))
+        self.sites_per_update = 2 * self._pairs * _NOISE_LEVELS * settings.theory.volume
         self._buffer: Buffer
         self._fisher = (1 / variances).float()
         self._loss = torch.zeros((), device=device)

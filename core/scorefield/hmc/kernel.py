@@ -52,6 +52,8 @@ class Kernel:
     """The longest step: a trajectory is cut into equal steps of at most this."""
     length: float
     """Trajectory lengths are uniform from half to one and a half times this."""
+    slack: float = 0.0
+    """Share of the kinetic energy that ΔH may reach unpunished. Only 0 is exact; warm-up starts with more."""
 
     def __call__(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
         """Advance all chains. `jitter` is uniform in [0, 1); it comes from the host, so that a GPU never waits."""
@@ -63,9 +65,9 @@ class Kernel:
         start = PhasePoint(modes, noise * self.mass.sqrt(), chains.gradient)
         end = self.integrator(self.action.mode_gradient, start, self.mass, length / steps, steps)
 
-        end_action = self.action.of_modes(end.position)
-        energy_change = end_action - chains.action + self._kinetic(end.momentum) - self._kinetic(start.momentum)
-        energy_change = energy_change.nan_to_num(nan=math.inf, neginf=math.inf)
+        end_action, end_kinetic = self.action.of_modes(end.position), self._kinetic(end.momentum)
+        energy_change = end_action - chains.action + end_kinetic - self._kinetic(start.momentum)
+        energy_change = (energy_change / (1 + self.slack * end_kinetic)).nan_to_num(nan=math.inf, neginf=math.inf)
         acceptance = (-energy_change).clamp(max=0).exp()
 
         uniform, coin = torch.rand((2, len(modes)), generator=generator, device=modes.device, dtype=torch.float64)

@@ -15,6 +15,8 @@ from scorefield.physics.vacuum import bare_mass, classical_minimum, domain_walls
 
 MAX_TRAJECTORIES = 10_000
 _SETTLING = 20
+_SETTLING_SLACK = 1e-3
+"""Far from equilibrium the energy is so large that rounding alone would fail the Metropolis test at any step."""
 _FIRST_WINDOW = 25
 _FEWEST_WINDOWS = 3
 _WINDOW_IN_TAU = 20
@@ -31,7 +33,7 @@ def initial_kernel(action: Action, plain: bool) -> Kernel:
 
     That mass gives every mode of the best Gaussian unit frequency, so a length of π/2 decorrelates them all.
     """
-    mass = (1 / action.gaussian_variances()).float()
+    mass = _stiffness(action)
     if plain:
         return Kernel(action, LEAPFROG, torch.ones_like(mass), step_size=0.1, length=1.0)
     return Kernel(action, OMELYAN, mass, step_size=_FIRST_STEP, length=math.pi / 2)
@@ -46,11 +48,10 @@ def initial_chains(action: Action, count: int, generator: torch.Generator) -> Ch
     """
     lattice, theory = action.lattice, action.theory
     modes = torch.randn((count, *lattice.shape), generator=generator, device=lattice.device)
-    stiffness = 1 / action.gaussian_variances()
+    modes *= _stiffness(action).rsqrt()
     if not (minimum := classical_minimum(theory)):
-        return Chains.at(action, modes * stiffness.rsqrt().float())
+        return Chains.at(action, modes)
 
-    modes *= stiffness.maximum(action.quadratic - 3 * bare_mass(theory)).rsqrt().float()
     share = torch.linspace(0.5, 1, count, device=lattice.device)
     lattice.zero_mode(modes).copy_(share * minimum * math.sqrt(lattice.volume))
     if domain_walls(theory) > _NEGLIGIBLE_WALLS:
@@ -58,6 +59,11 @@ def initial_chains(action: Action, count: int, generator: torch.Generator) -> Ch
         fields[::2].narrow(1 + lattice.shape.index(longest), 0, longest // 2).neg_()
         modes = lattice.transform(fields)
     return Chains.at(action, modes)
+
+
+def _stiffness(action: Action) -> Tensor:
+    """1/G_k of the best Gaussian or, deep in the broken phase, the larger curvature K_k − 3K_0 at a minimum."""
+    return (1 / action.gaussian_variances()).maximum(action.quadratic - 3 * bare_mass(action.theory)).float()
 
 
 @dataclass
@@ -81,7 +87,7 @@ class Warmup:
     """
 
     def __init__(self, kernel: Kernel, adapt_mass: bool) -> None:
-        self.kernel = kernel
+        self.kernel = replace(kernel, slack=_SETTLING_SLACK)
         self.trajectories = 0
         self.done = False
         self.converged = False
@@ -124,6 +130,7 @@ class Warmup:
         self._windows += 1
         self._window = Window(_FIRST_WINDOW * 2 ** (self._windows - 1))
         if self._windows == 1:
+            self.kernel = replace(self.kernel, slack=0.0)
             return
 
         series = [
