@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test lint install
 
 run: install
-	@exec $(BIN)/scorefield serve --example
+	@exec $(BIN)/scorefield serve --example $(ARGS)
 
 test: install
 	$(BIN)/pytest --numprocesses=2

@@ -1,6 +1,9 @@
 """A study: one theory by both samplers, each as a check on the other."""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,44 +39,41 @@ def run_study(
 ) -> Study:
     """Train, sample, run HMC and compare. The folder `out`, if given, gets the model, both ensembles and the result."""
     settings = StudySettings(theory=theory, samples=samples, updates=updates, max_seconds=max_seconds, seed=seed)
-    theory, samples, seed, device = settings.theory, settings.samples, settings.seed, resolve_device(device)
-    paths = [None if out is None else Path(out, name) for name in _FILES]
-    for path in filter(None, paths):
-        check_destination(path, overwrite, 2 * file_size(theory, samples))
-    model_path, diffusion_path, hmc_path, result_path = paths
+    target = resolve_device(device)
+    if out is None:
+        return _run(settings, target, [None] * len(_FILES), on_progress)
 
+    paths = [Path(out, name) for name in _FILES]
+    for path in paths:
+        check_destination(path, overwrite, 2 * file_size(settings.theory, settings.samples))
+    with ExitStack() as stack:
+        # A new folder gets each file as it is finished. An old study gives way only to a whole one.
+        if any(path.exists() for path in paths):
+            paths = [stack.enter_context(atomic_path(path, overwrite)) for path in paths]
+        return _run(settings, target, paths, on_progress)
+
+
+def _run(
+    settings: StudySettings, device: torch.device, paths: Sequence[Path | None], on_progress: OnProgress | None
+) -> Study:
+    theory, samples = settings.theory, settings.samples
+    model_path, diffusion_path, hmc_path, result_path = paths
+    shared: dict[str, Any] = {"seed": settings.seed, "on_progress": on_progress}
     probe: list[NDArray[np.float32]] = []
 
     def keep_probe(batch: Batch) -> None:
-        if room := probe_size(theory) - len(probe):
-            probe.extend(batch.fields[:room])
+        probe.extend(batch.fields[: probe_size(theory) - len(probe)])
 
     model = train(
-        theory,
-        updates=updates,
-        max_seconds=max_seconds,
-        seed=seed,
-        device=device,
-        out=model_path,
-        overwrite=overwrite,
-        on_progress=on_progress,
+        theory, updates=settings.updates, max_seconds=settings.max_seconds, device=device, out=model_path, **shared
     )
-    draws = sample(model, samples, seed=seed, out=diffusion_path, overwrite=overwrite, on_progress=on_progress)
-    chains = run_hmc(
-        theory,
-        samples,
-        seed=seed,
-        device=device,
-        out=hmc_path,
-        overwrite=overwrite,
-        on_progress=on_progress,
-        on_batch=keep_probe,
-    )
+    draws = sample(model, samples, out=diffusion_path, **shared)
+    chains = run_hmc(theory, samples, device=device, out=hmc_path, on_batch=keep_probe, **shared)
     if on_progress:
         on_progress(Progress(stage="analysis"))
     study = compare(model.training, estimate(draws), estimate(chains), ess_from_hmc(model, np.stack(probe)))
     if result_path:
-        with atomic_path(result_path, overwrite) as partial:
+        with atomic_path(result_path, overwrite=False) as partial:
             partial.write_text(study.model_dump_json(indent=2), encoding="utf-8")
     return study
 

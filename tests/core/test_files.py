@@ -166,6 +166,51 @@ def test_existing_data_is_replaced_only_on_request_and_only_by_a_whole_file(tmp_
     assert len(scorefield.load_ensemble(out)) == 100
 
 
+def test_a_file_that_appears_during_a_run_is_kept_and_so_is_the_result(tmp_path):
+    out = tmp_path / "e.h5"
+    with pytest.raises(InputError, match="has appeared since") as refusal:
+        scorefield.run_hmc(CRITICAL, 100, out=out, on_batch=lambda _: out.write_text("precious"))
+    assert out.read_text() == "precious"
+    assert len(scorefield.load_ensemble(str(refusal.value).split(" is in ")[1])) == 100
+
+
+def test_an_old_study_gives_way_only_to_a_whole_one(tmp_path):
+    def interrupt(progress):
+        if progress.stage == "hmc":
+            raise KeyboardInterrupt
+
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    scorefield.run_study(CRITICAL, 100, updates=2, seed=1, out=tmp_path)
+    before = contents()
+    with pytest.raises(KeyboardInterrupt):
+        scorefield.run_study(CRITICAL, 100, updates=2, seed=2, out=tmp_path, overwrite=True, on_progress=interrupt)
+    assert contents() == before
+    scorefield.run_study(CRITICAL, 100, updates=2, seed=2, out=tmp_path, overwrite=True)
+    assert contents().keys() == before.keys()
+    assert all(content != before[path] for path, content in contents().items())
+
+
+def test_a_disk_that_fills_up_is_an_error_and_leaves_nothing(tmp_path):
+    program = """
+import os, resource, scorefield
+theory = scorefield.Theory(shape=(4, 4), kappa=0.1, lambda_=0)
+scorefield.run_hmc(theory, 2000, seed=1, out="e.h5")
+size = os.path.getsize("e.h5")
+os.remove("e.h5")
+for limit in (0, size // 3, size * 3 // 4, size - 100):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, size))
+    try:
+        scorefield.run_hmc(theory, 2000, seed=1, out="e.h5")
+    except scorefield.ScorefieldError as error:
+        print(error)
+"""
+    process = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert (process.returncode, process.stderr, process.stdout.count("cannot write the ensemble")) == (0, "", 4)
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_ensemble_too_large_for_the_disk_is_refused_before_any_work(tmp_path):
     with pytest.raises(InputError, match="GB are needed"):
         scorefield.run_study(Theory(shape=(1024, 1024), kappa=0.1, lambda_=0), 10_000_000, out=tmp_path / "study")

@@ -44,9 +44,10 @@ def test_a_job_names_its_seed_and_products_from_submission(api):
         (HMC | {"theory": THEORY | {"kappa": -1}}, 422, "theory.kappa: "),
         (HMC | {"theory": THEORY | {"kappa": float("nan")}}, 422, "finite"),
         (HMC | {"theory": THEORY | {"lambda": 0}}, 422, "1/(2D)"),
+        (HMC | {"theory": THEORY | {"lambda": 1e-12}}, 422, "single precision"),
         (HMC | {"sample": 5}, 422, "sample: unknown field"),
         (HMC | {"samples": 10**9}, 422, "10000000"),
-        (HMC | {"kind": "metropolis"}, 422, "'study', 'train', 'hmc'"),
+        (HMC | {"kind": "metropolis"}, 422, "kind: must be one of 'study', 'train', 'hmc'"),
         ({"theory": THEORY}, 422, "kind: Field required"),
         ([HMC], 422, "body: "),
         ({"kind": "sample", "model_id": "../nothing"}, 404, "no model with the id '../nothing'"),
@@ -89,8 +90,24 @@ def test_an_idempotency_key_gives_one_job(api):
     with ThreadPoolExecutor(8) as pool:
         assert len({response.json()["id"] for response in pool.map(submit, [HMC] * 8)}) == 1
     assert api.get("/v1/ensembles").json()["total"] == 1
+    assert submit(HMC | {"seed": None}).status_code == 202
     assert_problem(submit(HMC | {"samples": 101}), 409, "other settings")
     assert_problem(submit(HMC | {"seed": 1}), 409, "other settings")
+
+
+def test_an_unknown_query_parameter_is_refused(api):
+    assert_problem(api.post("/v1/models/x/samples?samples=5"), 422, "samples: unknown query parameter")
+    assert_problem(api.get("/v1/jobs?status=running"), 422, "takes offset, limit")
+
+
+def test_a_file_that_has_gone_from_the_data_folder_is_named(api, ensemble_file, tmp_path):
+    path = api.post("/v1/ensembles", content=ensemble_file.read_bytes()).headers["location"]
+    (file,) = tmp_path.rglob("*.h5")
+    file.write_bytes(b"other")
+    assert_problem(api.get(f"{path}/configurations"), 422, "damaged")
+    file.unlink()
+    for route in ("file", "configurations"):
+        assert_problem(api.get(f"{path}/{route}"), 409, "missing from the data folder")
 
 
 def test_lists_are_paged_from_the_newest(api):

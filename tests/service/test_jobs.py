@@ -27,7 +27,7 @@ def client(start_for_module, data_dir):
     with server.client() as client:
         yield client
     assert (server.interrupt(), worker.interrupt()) == (0, 0)
-    assert "Traceback" not in server.log.read_text()
+    assert "Traceback" not in server.log.read_text() + worker.log.read_text()
 
 
 def submit(client, **spec):
@@ -112,7 +112,7 @@ def test_cancelling_aborts_the_stream_and_frees_the_worker(client, data_dir):
 
 
 def test_a_failed_job_names_its_cause(client):
-    job = finished(client, submit(client, kind="train", theory=THEORY | {"kappa": 0.3, "lambda": 1e-12}))
+    job = finished(client, submit(client, kind="hmc", theory=THEORY | {"shape": [1024, 1024]}, samples=10_000_000))
     assert (job["status"], job["result"]) == ("failed", None)
-    assert "single precision" in job["error"]
-    assert "single precision" in client.post(f"/v1/models/{job['model_id']}/samples").json()["detail"]
+    assert "GB are needed" in job["error"]
+    assert "GB are needed" in client.get(f"/v1/ensembles/{job['ensemble_id']}/configurations").json()["detail"]

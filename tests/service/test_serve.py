@@ -30,6 +30,8 @@ def test_the_example_prints_its_table_and_ctrl_c_stops_everything(start, tmp_pat
     with server.client() as client:
         spec = {"kind": "hmc", "theory": CRITICAL.model_dump(), "samples": 100_000, "thinning": 1000}
         job = client.post("/v1/jobs", json=spec).json()
+        with pytest.raises(httpx.ReadTimeout):
+            client.get(f"/v1/jobs/{job['id']}?wait=1000", timeout=0.5)
         with client.stream("GET", f"/v1/jobs/{job['id']}/events") as stream:
             lines = stream.iter_lines()
             next(lines)
@@ -55,6 +57,35 @@ def test_a_killed_worker_is_replaced_and_none_outlives_the_server(start, tmp_pat
 
     server.process.kill()
     assert_no_worker_is_left(tmp_path)
+
+
+def test_a_job_that_waits_for_another_takes_no_worker_and_leftovers_go(start, tmp_path):
+    server = start("serve", "--port", 0, "--workers", 0, "--data-dir", tmp_path)
+    workers = [start("worker", "--data-dir", tmp_path)]
+    with server.client() as client:
+
+        def submit(**spec):
+            return client.post("/v1/jobs", json=spec).json()
+
+        def status(job, wait=0):
+            return client.get(f"/v1/jobs/{job['id']}", params={"wait": wait}).json()["status"]
+
+        long = submit(kind="hmc", theory=CRITICAL.model_dump(), samples=1_000_000, thinning=100)
+        dependent = submit(kind="estimate", ensemble_id=long["ensemble_id"])
+        client.get(f"/v1/ensembles/{long['ensemble_id']}/configurations?limit=1")
+        workers.append(start("worker", "--data-dir", tmp_path))
+        assert status(submit(kind="hmc", theory=CRITICAL.model_dump(), samples=10), wait=170) == "succeeded"
+        assert (status(long), status(dependent)) == ("running", "queued")
+
+        assert [worker.interrupt() for worker in reversed(workers)] == [0, 0]
+        assert status(long) == "queued"
+        client.post(f"/v1/jobs/{long['id']}/cancel")
+        folder = tmp_path / "ensembles" / long["ensemble_id"]
+        assert list(folder.iterdir())
+        start("worker", "--data-dir", tmp_path)
+        assert status(dependent, wait=170) == "failed"
+        status(submit(kind="hmc", theory=CRITICAL.model_dump(), samples=10), wait=170)
+        assert not folder.exists()
 
 
 def test_a_missing_device_stops_the_server(start, tmp_path):

@@ -17,7 +17,7 @@ def check_destination(path: Path, overwrite: bool, size: int = 0) -> None:
     with _writing(path):
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
-        if not overwrite and path.exists() and path.stat().st_size:
+        if not overwrite and _holds_data(path):
             raise InputError(f"{path} already exists: choose another name, or ask to overwrite it")
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         if not folder.is_dir():
@@ -42,9 +42,16 @@ def atomic_path(path: FilePath, overwrite: bool, size: int = 0) -> Iterator[Path
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
+        if not overwrite and _holds_data(final):
+            spare = partial.replace(final.with_stem(f"{final.stem}-{secrets.token_hex(4)}"))
+            raise InputError(f"{path} has appeared since this run began, so the result is in {spare}")
         partial.replace(final)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _holds_data(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
 
 
 @contextmanager

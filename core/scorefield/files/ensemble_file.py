@@ -1,9 +1,10 @@
 """Ensembles as HDF5: fields are written as they come and read in slices, so memory never holds them all."""
 
 import json
+import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.ensemble import MEASUREMENTS, SUMMARY, Ensemble, Records, pack_configurations
-from scorefield.errors import InputError
+from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.formats import Format
 from scorefield.specs.records import EnsembleHeader
@@ -24,6 +25,15 @@ _COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {name: f"measurement
 """Where in the file each column of the summary lies."""
 
 
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "the disk may be full"
+        raise ScorefieldError(f"cannot write the ensemble: {cause}") from error
+
+
 class EnsembleWriter:
     """Takes the fields in order, and then the rest."""
 
@@ -31,18 +41,29 @@ class EnsembleWriter:
         self._file = file
         chunk = (min(samples, _rows_per_chunk(theory)), *theory.shape)
         self._fields = file.create_dataset("fields", (samples, *theory.shape), "<f4", chunks=chunk, fletcher32=True)
+        self._waiting: NDArray[np.float32] = np.empty((0, *theory.shape), np.float32)
         self._written = 0
 
     def append(self, fields: NDArray[np.float32]) -> None:
-        self._fields[self._written : self._written + len(fields)] = fields
-        self._written += len(fields)
+        """Only whole chunks are written, since each write goes straight to the disk."""
+        self._waiting = np.concatenate([self._waiting, fields])
+        self._write(len(self._waiting) - len(self._waiting) % self._fields.chunks[0])
 
+    @_disk_errors()
+    def _write(self, count: int) -> None:
+        if count:
+            self._fields[self._written : self._written + count] = self._waiting[:count]
+            self._waiting, self._written = self._waiting[count:], self._written + count
+
+    @_disk_errors()
     def finish(self, header: EnsembleHeader, summary: Records) -> None:
+        self._write(len(self._waiting))
         for column, location in _COLUMNS.items():
             self._file.create_dataset(location, data=summary[column], fletcher32=True)
         texts = {"theory": header.theory.model_dump_json(), "sampler": header.sampler.model_dump_json()}
         self._file.attrs.update(ENSEMBLE_FORMAT.stamp | texts, method=header.method, seed=header.seed)
         self._file.attrs["crc32"] = _checksum(self._file)
+        self._file.flush()
 
 
 def file_size(theory: Theory, samples: int) -> int:
@@ -53,10 +74,18 @@ def file_size(theory: Theory, samples: int) -> int:
 @contextmanager
 def write_ensemble(path: FilePath, theory: Theory, samples: int, overwrite: bool) -> Iterator[EnsembleWriter]:
     """Write an ensemble, which appears at `path` only if the block succeeds."""
-    size = file_size(theory, samples)
-    # From the layout of HDF5 1.10 on, the file's own structure has checksums too.
-    with atomic_path(path, overwrite, size) as partial, h5py.File(partial, "w", libver=("v110", "v110")) as file:
-        yield EnsembleWriter(file, theory, samples)
+    with atomic_path(path, overwrite, file_size(theory, samples)) as partial:
+        # From the layout of HDF5 1.10 on, the file's own structure has checksums too. With a chunk cache,
+        # a full disk would show only on closing a dataset, and HDF5 crashes after a failure there.
+        with _disk_errors():
+            file = h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=0)
+        try:
+            yield EnsembleWriter(file, theory, samples)
+        except BaseException:
+            with suppress(OSError, RuntimeError):
+                file.close()
+            raise
+        file.close()
 
 
 def load_ensemble(path: FilePath) -> Ensemble:

@@ -6,13 +6,9 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from scorefield.errors import InputError
 from scorefield.physics.lattice import Lattice
-from scorefield.physics.vacuum import bare_mass, classical_minimum
+from scorefield.physics.vacuum import bare_mass, check_resolvable
 from scorefield.specs.theory import Theory
-
-_LARGEST_DYNAMIC_RANGE = 1e4
-"""Largest ratio of the field to its narrowest fluctuation; float32 then still resolves that to three digits."""
 
 
 class Action:
@@ -25,19 +21,13 @@ class Action:
     """
 
     def __init__(self, theory: Theory, device: torch.device) -> None:
+        check_resolvable(theory)
         self.theory = theory
         self.lattice = Lattice(theory.shape, device)
         self._bare_mass = bare_mass(theory)
         self._kinetic = 2 * theory.kappa * self.lattice.momentum_squared
         self.quadratic = self._bare_mass + self._kinetic
         self._quadratic_as = {torch.float32: self.quadratic.float(), torch.float64: self.quadratic}
-
-        stiffness = 2 + 8 * theory.dimensions * theory.kappa + 8 * theory.lambda_
-        if not classical_minimum(theory) * math.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE:
-            raise InputError(
-                f"at {theory} the field is over {_LARGEST_DYNAMIC_RANGE:,.0f} times its own fluctuations, "
-                "which configurations stored in single precision cannot resolve"
-            )
 
     def __call__(self, fields: Tensor) -> Tensor:
         """S of each field, (...), always in float64."""

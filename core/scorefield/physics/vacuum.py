@@ -5,7 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from scorefield.errors import InputError
 from scorefield.specs.theory import Theory
+
+_LARGEST_DYNAMIC_RANGE = 1e4
+"""Largest ratio of the field to its narrowest fluctuation; float32 then still resolves that to three digits."""
 
 
 def bare_mass(theory: Theory) -> float:
@@ -16,6 +20,16 @@ def bare_mass(theory: Theory) -> float:
 def classical_minimum(theory: Theory) -> float:
     """The uniform field v ≥ 0 of least action."""
     return math.sqrt(-mass / (4 * theory.lambda_)) if (mass := bare_mass(theory)) < 0 else 0.0
+
+
+def check_resolvable(theory: Theory) -> None:
+    """Refuse a theory whose fluctuations would be lost in the rounding of its fields."""
+    stiffness = 2 + 8 * theory.dimensions * theory.kappa + 8 * theory.lambda_
+    if not classical_minimum(theory) * math.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE:
+        raise InputError(
+            f"at {theory} the field is over {_LARGEST_DYNAMIC_RANGE:,.0f} times its own fluctuations, "
+            "which configurations stored in single precision cannot resolve"
+        )
 
 
 def domain_walls(theory: Theory) -> float:

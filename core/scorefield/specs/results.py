@@ -16,7 +16,7 @@ Diagnostics = dict[str, bool | int | float | None]
 class Progress(Spec):
     """Where a computation stands."""
 
-    stage: Literal["waiting", "training", "sampling", "warm-up", "hmc", "analysis"]
+    stage: Literal["training", "sampling", "warm-up", "hmc", "analysis"]
     completed: int = 0
     """Updates in training, trajectories in warm-up, and otherwise configurations."""
     total: int | None = None

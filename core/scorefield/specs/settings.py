@@ -1,9 +1,9 @@
 """What can be asked for: training, sampling, HMC, or a study of all three."""
 
 import secrets
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.theory import Theory
@@ -16,20 +16,18 @@ Seed = Annotated[int, Field(ge=0, le=MAX_SEED), NOT_BOOLEAN]
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), NOT_BOOLEAN]
 
 
-def _draw_seed() -> int:
-    return secrets.randbits(32)
-
-
 class Seeded(Spec):
     """Settings of something random."""
 
-    seed: Seed = Field(default_factory=_draw_seed)
+    seed: Seed = Field(default_factory=lambda: secrets.randbits(32))
     """Seed of all random numbers; drawn and recorded if absent."""
 
-    @field_validator("seed", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _draw_if_none(cls, seed: object) -> object:
-        return _draw_seed() if seed is None else seed
+    def _treat_none_as_absent(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("seed", 0) is None:
+            return {name: value for name, value in given.items() if name != "seed"}
+        return given
 
 
 class SampleSettings(Seeded):

@@ -10,11 +10,13 @@ from scorefield.specs.base import NOT_BOOLEAN, Spec
 MAX_DIMENSIONS = 4
 MAX_SITES = 2**20
 
+Extent = Annotated[int, Field(ge=2), NOT_BOOLEAN]
+
 
 class Theory(Spec):
     """φ⁴ theory on a periodic lattice: S = Σ_x [−2κ Σ_μ φ_x φ_{x+μ} + (1 − 2λ) φ_x² + λ φ_x⁴]."""
 
-    shape: tuple[Annotated[int, Field(ge=2), NOT_BOOLEAN], ...]
+    shape: tuple[Extent, ...] = Field(json_schema_extra={"minItems": 1, "maxItems": MAX_DIMENSIONS})
     """Extents of the lattice: one to four, each from 2, with at most 2²⁰ sites in all."""
     kappa: Annotated[float, Field(ge=0), NOT_BOOLEAN]
     """The hopping parameter κ."""

@@ -1,10 +1,11 @@
 """The application."""
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.responses import RedirectResponse
 
 from scorefield.version import __version__
 from scorefield_service.api import ensembles, jobs, models
+from scorefield_service.api.dependencies import refuse_unknown_parameters
 from scorefield_service.api.guard import LocalOnly
 from scorefield_service.api.problems import PROBLEM_RESPONSES, answer_errors_with_problems
 from scorefield_service.jobs.queue import JobQueue
@@ -26,7 +27,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(LocalOnly)
     answer_errors_with_problems(app)
     for resource in (jobs, models, ensembles):
-        app.include_router(resource.router)
+        app.include_router(resource.router, dependencies=[Depends(refuse_unknown_parameters)])
 
     @app.get("/healthz", tags=["Service"])
     async def health() -> dict[str, str]:

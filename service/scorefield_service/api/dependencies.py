@@ -1,9 +1,10 @@
-"""What routes are given."""
+"""What routes share: the catalogue and the queue, common parameters, and their declarations."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request
 
+from scorefield.errors import InputError
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.store.catalogue import Catalogue
 
@@ -27,3 +28,16 @@ IdempotencyKey = Annotated[
     str | None,
     Header(min_length=1, max_length=255, description="A repeated request with the same key gives the first job."),
 ]
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """A mistyped query parameter must not pass for its default."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    if unknown := [name for name in request.query_params if name not in known]:
+        raise InputError(f"{unknown[0]}: unknown query parameter; this route takes {', '.join(known) or 'none'}")
+
+
+def with_headers(**descriptions: str) -> dict[str, Any]:
+    """The OpenAPI declaration of a response's headers, with `_` for `-` in their names."""
+    headers = {name.replace("_", "-"): text for name, text in descriptions.items()}
+    return {"headers": {name: {"description": text, "schema": {"type": "string"}} for name, text in headers.items()}}

@@ -22,7 +22,7 @@ def list_ensembles(catalogue: TheCatalogue, offset: Offset = 0, limit: PageSize 
     return catalogue.ensembles.page(offset, limit)
 
 
-@router.post("", status_code=201, openapi_extra=transfer.BINARY_BODY)
+@router.post("", status_code=201, responses=transfer.CREATED, openapi_extra=transfer.BINARY_BODY)
 async def upload_ensemble(request: Request, response: Response, catalogue: TheCatalogue) -> EnsembleEntry:
     """The body is a file that `scorefield hmc` or `scorefield sample` wrote. An `estimate` job then analyses it."""
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, Header, Query, Response
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.openapi.models import Example
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheQueue
+from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheQueue, with_headers
 from scorefield_service.jobs.queue import POLL_SECONDS
 from scorefield_service.schemas import AnySpec, Job, Page
 
@@ -40,7 +40,7 @@ def _existing_job(job_id: str, queue: TheQueue) -> Job:
     return queue.get(job_id)
 
 
-@router.post("", status_code=202)
+@router.post("", status_code=202, responses={202: with_headers(Location="The job's URL.")})
 def submit_job(
     spec: Annotated[AnySpec, Body(discriminator="kind", openapi_examples=EXAMPLES)],
     queue: TheQueue,
@@ -62,10 +62,13 @@ def list_jobs(queue: TheQueue, offset: Offset = 0, limit: PageSize = 100) -> Pag
 async def get_job(
     job_id: str,
     queue: TheQueue,
+    request: Request,
     wait: Annotated[float, Query(ge=0, le=3600, description="Wait up to this many seconds for the job to end.")] = 0,
 ) -> Job:
     deadline = time.monotonic() + wait
-    while not (job := await run_in_threadpool(queue.get, job_id)).ended and time.monotonic() < deadline:
+    while not (job := await run_in_threadpool(queue.get, job_id)).ended:
+        if time.monotonic() >= deadline or await request.is_disconnected():
+            break
         await asyncio.sleep(POLL_SECONDS)
     return job
 

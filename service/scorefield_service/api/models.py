@@ -21,7 +21,7 @@ def list_models(catalogue: TheCatalogue, offset: Offset = 0, limit: PageSize = 1
     return catalogue.models.page(offset, limit)
 
 
-@router.post("", status_code=201, openapi_extra=transfer.BINARY_BODY)
+@router.post("", status_code=201, responses=transfer.CREATED, openapi_extra=transfer.BINARY_BODY)
 async def upload_model(request: Request, response: Response, catalogue: TheCatalogue) -> ModelEntry:
     """The body is a file that `scorefield train` wrote."""
 

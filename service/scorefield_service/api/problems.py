@@ -44,7 +44,7 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     def invalid(request: Request, error: RequestValidationError) -> Response:
         if isinstance(error.body, bytes):
             return problem(415, "send the body as JSON, with Content-Type: application/json")
-        kind = error.body.get("kind") if isinstance(error.body, dict) else None
+        kind = error.body.get("kind") if isinstance(error.body, dict) and request.url.path == "/v1/jobs" else None
         return problem(422, describe_invalid(_as_sent(cause, kind) for cause in error.errors()))
 
     @app.exception_handler(HTTPException)
@@ -63,4 +63,6 @@ def _as_sent(cause: dict[str, Any], kind: object) -> dict[str, Any]:
         return cause | {"loc": [source], "msg": f"not JSON: {cause['ctx']['error']} at character {path[0]}"}
     if cause["type"] == "union_tag_not_found":
         return cause | {"loc": ["kind"], "msg": "Field required"}
+    if cause["type"] == "union_tag_invalid":
+        return cause | {"loc": ["kind"], "msg": f"must be one of {cause['ctx']['expected_tags']}"}
     return cause | {"loc": (path[1:] if path[:1] == [kind] else path) or [source]}

@@ -15,8 +15,9 @@ from starlette.types import Send
 
 from scorefield.ensemble import Records, configuration_dtype
 from scorefield.errors import InputError
+from scorefield.files.ensemble_file import read_configurations
+from scorefield_service.api.dependencies import with_headers
 from scorefield_service.api.jobs import job_location
-from scorefield_service.errors import ConflictError
 from scorefield_service.jobs.queue import POLL_SECONDS, JobQueue
 from scorefield_service.schemas import EnsembleEntry
 from scorefield_service.store.catalogue import Catalogue
@@ -26,7 +27,14 @@ StreamFormat = Annotated[
     Literal["npy", "ndjson"], Query(description="One NumPy file of records, or one JSON object to a line.")
 ]
 _MEDIA_TYPES = {"npy": "application/octet-stream", "ndjson": "application/x-ndjson"}
-STREAM_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {name: {} for name in _MEDIA_TYPES.values()}}}
+STREAM_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {name: {} for name in _MEDIA_TYPES.values()}}
+    | with_headers(
+        X_Total_Count="How many configurations this response holds.",
+        X_Ensemble_Id="The ensemble that they belong to.",
+        Location="The URL of the job that makes it, unless it was uploaded.",
+    )
+}
 
 
 class ConfigurationStream(StreamingResponse):
@@ -45,8 +53,11 @@ def stream_configurations(
     """The response for up to `limit` configurations from number `offset` on."""
     entry = catalogue.ensembles.get(ensemble_id)
     queue.check_coming(entry)
+    catalogue.ensembles.check_present(entry)
     if offset > entry.samples:
         raise InputError(f"offset: {offset} is past the end of the ensemble, which has {entry.samples} configurations")
+    if entry.ready:  # a file that cannot be opened is better refused than aborted
+        read_configurations(catalogue.ensembles.file(entry.id), offset, offset + 1)
     count = entry.samples - offset if limit is None else min(limit, entry.samples - offset)
     headers = {"X-Total-Count": str(count), "X-Ensemble-Id": entry.id}
     if entry.job_id:
@@ -73,8 +84,7 @@ async def _follow(
         latest = catalogue.ensembles.get(entry.id)
         if (records := parts.read(start, stop)) is None:
             queue.check_coming(latest)
-            if latest.ready:
-                raise ConflictError(f"the file of ensemble {entry.id} is missing from the data folder")
+            catalogue.ensembles.check_present(latest)
         return records
 
     while start < stop:

@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from scorefield.errors import InputError
 from scorefield.files.atomic import atomic_path
+from scorefield_service.api.dependencies import with_headers
 from scorefield_service.errors import ConflictError
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.store.catalogue import AnyEntry, Shelf
@@ -21,12 +22,14 @@ UPLOAD = "the uploaded file"
 _BINARY = "application/octet-stream"
 BINARY_CONTENT = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
 BINARY_BODY = {"requestBody": {"required": True, **BINARY_CONTENT}}
+CREATED: dict[int | str, dict[str, Any]] = {201: with_headers(Location="The entry's URL.")}
 
 
 def download(shelf: Shelf[AnyEntry], queue: JobQueue, entry_id: str) -> FileResponse:
     if not (entry := shelf.get(entry_id)).ready:
         queue.check_coming(entry)
         raise ConflictError(f"{entry.id} is not ready: job {entry.job_id} is still to make it")
+    shelf.check_present(entry)
     return FileResponse(shelf.file(entry.id), media_type=_BINARY, filename=entry.id + shelf.suffix)
 
 

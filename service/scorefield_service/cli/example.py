@@ -18,10 +18,15 @@ def run_example(url: str) -> None:
         answer = client.post("/v1/jobs", json=EXAMPLES["study"]["value"], headers={"Idempotency-Key": "example"})
         job = Job.model_validate(answer.raise_for_status().json())
         print(f"The example study is {url}/v1/jobs/{job.id}", file=sys.stderr)
+
+        def follow() -> Job:
+            return Job.model_validate(client.get(f"/v1/jobs/{job.id}", params={"wait": 0.5}).json())
+
+        while job.status == "queued":  # the worker has its say before the bar appears
+            job = follow()
         with show_progress() as on_progress:
             while not job.ended:
-                job = Job.model_validate(client.get(f"/v1/jobs/{job.id}", params={"wait": 0.5}).json())
-                if job.progress:
+                if (job := follow()).progress:
                     on_progress(job.progress)
         if job.result:
             print_result(job.result)

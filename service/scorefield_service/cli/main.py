@@ -38,8 +38,10 @@ def _scorefield(
 
 
 def main() -> None:
-    # A batch system's SIGTERM then unwinds as Ctrl-C does, which removes unfinished files.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A batch system's SIGTERM or a closed terminal then unwinds as Ctrl-C does, which removes unfinished files.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="scorefield")

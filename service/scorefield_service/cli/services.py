@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 import threading
-import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -12,7 +12,6 @@ import typer
 from scorefield_service.cli import options
 
 app = typer.Typer()
-_SECONDS_BETWEEN_ROLL_CALLS = 5
 
 
 @app.command()
@@ -38,21 +37,19 @@ def worker(
 ) -> None:
     """Run jobs from a data folder's queue, one at a time on one device."""
     if supervised:
-        threading.Thread(target=_exit_with_input, daemon=True).start()
-    # A job cannot be interrupted from another thread, and needs no farewell: it stays queued for the next worker.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda *_: os._exit(0))
+        threading.Thread(target=_stop_with_input, daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        from scorefield_service.jobs.worker import Worker
+        from scorefield_service.settings import Settings
 
-    from scorefield_service.jobs.worker import Worker
-    from scorefield_service.settings import Settings
-
-    running = Worker(Settings.with_options(data_dir=data_dir, device=device))
-    print(f"{running.name} (process {os.getpid()}) is ready on {running.device}", file=sys.stderr)
-    while True:
-        running.adopt_orphans()
-        time.sleep(_SECONDS_BETWEEN_ROLL_CALLS)
+        settings = Settings.with_options(data_dir=data_dir, device=device)
+        ready = Worker(settings)
+        print(
+            f"{ready.name} (process {os.getpid()}) is ready on {ready.device} for {settings.data_dir}", file=sys.stderr
+        )
+        ready.run()
 
 
-def _exit_with_input() -> None:
+def _stop_with_input() -> None:
     os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+    os.kill(os.getpid(), signal.SIGTERM)

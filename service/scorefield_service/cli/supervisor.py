@@ -7,6 +7,8 @@ from typing import Self
 
 from scorefield_service.settings import Settings
 
+_SECONDS_TO_STOP = 10
+
 
 class LocalWorkers:
     """Each worker holds a pipe from this process and stops when it closes, so none outlives even a kill -9."""
@@ -23,9 +25,11 @@ class LocalWorkers:
 
     def __exit__(self, *_: object) -> None:
         for process in self._processes:
-            process.terminate()
-        for process in self._processes:
-            process.communicate()
+            try:
+                process.communicate(timeout=_SECONDS_TO_STOP)  # which closes its pipe
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
 
     def revive(self) -> int:
         """Replace workers that were killed. One that gave up by itself would do so again: return its exit status."""

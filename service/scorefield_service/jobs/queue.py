@@ -1,14 +1,16 @@
 """Submitting, reading and cancelling jobs. This side imports no worker code, and so no torch."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 import sqlalchemy as sa
 from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowStatus
 
+from scorefield.physics.vacuum import check_resolvable
 from scorefield.specs.records import Method
 from scorefield.specs.results import Progress
 from scorefield.specs.theory import Theory
-from scorefield_service.errors import ConflictError
+from scorefield_service.errors import ConflictError, NotFoundError
 from scorefield_service.schemas import (
     JOB_SPEC,
     AnySpec,
@@ -35,8 +37,10 @@ WORKFLOW = "job"
 PROGRESS_STREAM = "progress"
 POLL_SECONDS = 0.1
 
+_UNTIL_RELEASED = 100 * 365 * 86_400
 _GAVE_UP = "its worker stopped too many times while running it"
 _STATUSES: dict[str, Status] = {
+    "DELAYED": "queued",
     "ENQUEUED": "queued",
     "PENDING": "running",
     "SUCCESS": "succeeded",
@@ -47,7 +51,7 @@ _STATUSES: dict[str, Status] = {
 
 
 class JobQueue:
-    """Jobs run in the order of their submission."""
+    """Jobs run in the order of their submission. One whose input is still being made is held, and takes no worker."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
@@ -62,16 +66,21 @@ class JobQueue:
         """Record the job, list what it will make and queue it, in one transaction. A known key gives its old job."""
         if earlier := self._submitted_with(idempotency_key, spec):
             return earlier
-        job_id, theory = new_id(), self._theory_of(spec)
+        job_id, source = new_id(), self._source_of(spec)
+        if isinstance(source, Entry):
+            self.check_coming(source)
+        check_resolvable(source.theory)
         options: EnqueueOptions = {
             "queue_name": QUEUE,
             "workflow_name": WORKFLOW,
             "workflow_id": job_id,
             "app_version": APPLICATION_VERSION,
         }
+        if isinstance(source, Entry) and not source.ready:
+            options["delay_seconds"] = _UNTIL_RELEASED
         try:
             with self._catalogue.engine.begin() as connection:
-                self._record(connection, job_id, spec, theory, idempotency_key)
+                self._record(connection, job_id, spec, source.theory, idempotency_key)
                 self._client.enqueue_in_transaction(connection, options, job_id)
         except sa.exc.IntegrityError:
             if simultaneous := self._submitted_with(idempotency_key, spec):
@@ -110,21 +119,35 @@ class JobQueue:
 
     def check_unused(self, entry: Entry) -> None:
         """Refuse a model or ensemble that a queued or running job reads or makes."""
-        active = self._client.list_workflows(status=["ENQUEUED", "PENDING"], load_input=False, load_output=False)
-        for row in self._catalogue.jobs.where(JOBS.c.id.in_([workflow.workflow_id for workflow in active])):
-            if row["id"] == entry.job_id or entry.id in (row["spec"].get("model_id"), row["spec"].get("ensemble_id")):
-                raise ConflictError(f"job {row['id']} needs {entry.id}: wait for the job, or cancel it")
+        for job in self._listed("DELAYED", "ENQUEUED", "PENDING"):
+            reads = (getattr(job.spec, name, None) for name in ("model_id", "ensemble_id"))
+            if job.id == entry.job_id or entry.id in reads:
+                raise ConflictError(f"job {job.id} needs {entry.id}: wait for the job, or cancel it")
 
-    def _theory_of(self, spec: AnySpec) -> Theory:
-        source: Entry
+    def release_held(self) -> None:
+        """Let held jobs run once their input is ready, or fail once it never will be."""
+        for job in self._listed("DELAYED"):
+            with suppress(NotFoundError):  # the job has just been cancelled, and its input deleted
+                source = self._source_of(job.spec)
+                if isinstance(source, Entry) and (source.ready or self.get(str(source.job_id)).ended):
+                    self._client.set_workflow_delay(job.id, delay_seconds=0)
+
+    def hand_back(self, worker: str) -> None:
+        """Queue again the job of a worker that is stopping on request, without counting that against the job."""
+        for workflow in self._client.list_workflows(status="PENDING", executor_id=worker, load_input=False):
+            self._client.resume_workflow(workflow.workflow_id, queue_name=QUEUE)
+
+    def _listed(self, *statuses: str) -> list[Job]:
+        workflows = self._client.list_workflows(status=list(statuses), load_input=False, load_output=False)
+        return self._with_status(self._catalogue.jobs.where(JOBS.c.id.in_([each.workflow_id for each in workflows])))
+
+    def _source_of(self, spec: AnySpec) -> Entry | TrainSpec | HmcSpec | StudySpec:
+        """What gives a job its theory: the model or ensemble that it reads, or else its own settings."""
         if isinstance(spec, SampleSpec):
-            source = self._catalogue.models.get(spec.model_id)
-        elif isinstance(spec, EstimateSpec):
-            source = self._catalogue.ensembles.get(spec.ensemble_id)
-        else:
-            return spec.theory
-        self.check_coming(source)
-        return source.theory
+            return self._catalogue.models.get(spec.model_id)
+        if isinstance(spec, EstimateSpec):
+            return self._catalogue.ensembles.get(spec.ensemble_id)
+        return spec
 
     def _record(self, connection: sa.Connection, job_id: str, spec: AnySpec, theory: Theory, key: str | None) -> None:
         model_id = new_id() if isinstance(spec, StudySpec | TrainSpec) else None

@@ -15,11 +15,11 @@ from dbos import DBOS
 import scorefield
 from scorefield.analysis.estimates import compare
 from scorefield.files.atomic import check_destination
-from scorefield.files.ensemble_file import file_size
+from scorefield.files.ensemble_file import file_size, verify_ensemble
 from scorefield.specs.base import Spec
 from scorefield.specs.results import Estimate, Progress
 from scorefield.study import ess_from_hmc, probe_size
-from scorefield_service.jobs.queue import POLL_SECONDS, PROGRESS_STREAM, WORKFLOW, JobQueue
+from scorefield_service.jobs.queue import PROGRESS_STREAM, WORKFLOW, JobQueue
 from scorefield_service.schemas import EstimateSpec, HmcSpec, Job, SampleSpec, StudySpec, TrainSpec
 from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf
 from scorefield_service.store.parts import Parts
@@ -30,9 +30,8 @@ _MOST_RESTARTS = 10
 Json = dict[str, Any]
 
 
-def register_workflow(catalogue: Catalogue, device: torch.device) -> None:
+def register_workflow(catalogue: Catalogue, queue: JobQueue, device: torch.device) -> None:
     """Tell DBOS how to run a job from its id."""
-    queue = JobQueue(catalogue)
 
     @DBOS.workflow(name=WORKFLOW, max_recovery_attempts=_MOST_RESTARTS)
     def run_job(job_id: str) -> Json:
@@ -107,9 +106,9 @@ class JobRun:
 
     def _estimate(self, ensemble_id: str) -> Estimate:
         ensembles = self._catalogue.ensembles
-        file = self._wait_for(ensembles, ensemble_id)
+        file = self._input(ensembles, ensemble_id)
         self._report(Progress(stage="analysis"))
-        estimate = scorefield.estimate(scorefield.load_ensemble(file))
+        estimate = scorefield.estimate(verify_ensemble(file, f"ensemble {ensemble_id}"))
         ensembles.rows.update(ensemble_id, estimate=estimate)
         return estimate
 
@@ -119,14 +118,11 @@ class JobRun:
         return compare(model.training, draws, chains, ess_from_hmc(model, probe["field"].copy()))
 
     def _load_model(self, model_id: str) -> scorefield.Model:
-        return scorefield.load_model(self._wait_for(self._catalogue.models, model_id), self._device)
+        return scorefield.load_model(self._input(self._catalogue.models, model_id), self._device)
 
-    def _wait_for(self, shelf: Shelf[AnyEntry], entry_id: str) -> Path:
-        """The file of an input. Its job was queued earlier, so if it is not ready, another worker is making it."""
-        while not (entry := shelf.get(entry_id)).ready:
-            self._queue.check_coming(entry)
-            self._report(Progress(stage="waiting"))
-            time.sleep(POLL_SECONDS)
+    def _input(self, shelf: Shelf[AnyEntry], entry_id: str) -> Path:
+        entry = shelf.get(entry_id)
+        self._queue.check_coming(entry)
         return shelf.file(entry.id)
 
     def _report(self, progress: Progress) -> None:

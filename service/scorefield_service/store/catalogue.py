@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from scorefield_service.errors import ConflictError
 from scorefield_service.schemas import EnsembleEntry, Entry, ModelEntry, Page
 from scorefield_service.settings import Settings
 from scorefield_service.store.database import open_database
@@ -40,8 +41,21 @@ class Shelf(Generic[AnyEntry]):
         """Where the entry's file is, or will be. Its folder also holds whatever is unfinished."""
         return self.root / entry_id / f"{self.rows.noun}{self.suffix}"
 
+    def check_present(self, entry: AnyEntry) -> None:
+        if entry.ready and not self.file(entry.id).exists():
+            raise ConflictError(f"the file of {self.rows.noun} {entry.id} is missing from the data folder")
+
     def clear_folder(self, entry_id: str) -> None:
         shutil.rmtree(self.file(entry_id).parent, ignore_errors=True)
+
+    def begun(self) -> list[AnyEntry]:
+        """Entries that have a folder, and are not ready."""
+        unready = self.rows.where(~self.rows.table.c.ready)
+        return [self.entry_type.model_validate(dict(row)) for row in unready if (self.root / row["id"]).exists()]
+
+    def discard_unless_complete(self, entry_id: str) -> None:
+        if not self.file(entry_id).exists():
+            self.clear_folder(entry_id)
 
     def delete(self, entry: AnyEntry) -> None:
         self.rows.delete(entry.id)
