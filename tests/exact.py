@@ -59,6 +59,18 @@ def quadrature(theory, reach=3.6, points=36):
     }
 
 
+def ising_limit(theory):
+    """The observables of m as λ → ∞, where φ = ±1, by a sum over all states. Corrections are of order 1/λ."""
+    spins = 1.0 - 2 * (np.arange(2**theory.volume)[:, None] >> np.arange(theory.volume) & 1)
+    actions = action(theory, spins.reshape(-1, *theory.shape))
+    absolute, second = (np.average(np.abs(spins.mean(1)) ** n, weights=np.exp(actions.min() - actions)) for n in (1, 2))
+    return {
+        "abs_magnetization": absolute,
+        "susceptibility": theory.volume * second,
+        "abs_susceptibility": theory.volume * (second - absolute**2),
+    }
+
+
 def _spectrum(theory):
     values, step = np.linspace(-7, 7, 400, retstep=True)
     site = (1 - 2 * theory.lambda_) * values**2 + theory.lambda_ * values**4

@@ -108,7 +108,7 @@ def test_a_short_chain_is_told_the_length_that_it_needs():
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"divergences": 11}, "diverged"), ({"warmup_converged": False}, "settled")]
+    ("change", "cause"), [({"divergences": 11}, "diverged"), ({"warmup_converged": False, "thinning": 50}, "settled")]
 )
 def test_bad_trajectories_are_a_problem(change, cause):
     assert_refused(chains_of(autoregressive(1000, 4, memory=0), HMC.model_copy(update=change)), cause)

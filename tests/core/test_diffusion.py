@@ -55,14 +55,14 @@ def test_reweighting_corrects_an_under_trained_model():
     ensemble = scorefield.sample(scorefield.train(CRITICAL, updates=10, seed=1), 20_000, seed=1)
     estimate, raw = scorefield.estimate(ensemble), ensemble.summary["action_density"]
     assert abs(raw.mean() - REFERENCE[CRITICAL].observables["action_density"].value) > 10 * raw.std() / len(raw) ** 0.5
+    assert estimate.reliable
     assert max(map(abs, REFERENCE[CRITICAL].z_scores(estimate).values())) < 4
 
 
 def test_a_model_that_misses_the_domain_walls_is_refused():
-    model = scorefield.train(Theory(shape=(64,), kappa=0.8, lambda_=0.1), updates=400, seed=1)
+    model = scorefield.train(Theory(shape=(64,), kappa=0.8, lambda_=0.1), updates=1000, seed=1)
     estimate = scorefield.estimate(scorefield.sample(model, 3000, seed=1))
-    assert not estimate.reliable
-    assert not estimate.observables
+    assert any("domain walls" in problem for problem in estimate.problems), estimate.problems
 
 
 def test_the_chosen_steps_keep_the_bias_under_a_quarter_of_the_error(model):

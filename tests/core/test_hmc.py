@@ -146,10 +146,18 @@ def test_chains_start_with_and_without_walls_only_where_walls_belong():
     assert sizes(Theory(shape=(16, 16), kappa=0.3, lambda_=0.022)).min() > 1
 
 
-def test_frozen_chains_are_refused():
-    ising_like = Theory(shape=(4,), kappa=0.2, lambda_=100)
-    estimate = scorefield.estimate(scorefield.run_hmc(ising_like, 2000, thinning=1, seed=1))
-    assert not estimate.reliable
+@pytest.mark.parametrize("shape", [(4, 4), (3, 5), (2, 2, 3)])
+@pytest.mark.parametrize("kappa", [0.1, 0.3])
+def test_sites_behind_high_barriers_follow_the_ising_model(shape, kappa, device):
+    theory = Theory(shape=shape, kappa=kappa, lambda_=10_000)
+    estimate = scorefield.estimate(scorefield.run_hmc(theory, 40_000, seed=1, device=device))
+    exact.assert_agrees(estimate, exact.ising_limit(theory))
+
+
+def test_chains_whose_domain_walls_cannot_move_are_refused():
+    estimate = scorefield.estimate(
+        scorefield.run_hmc(Theory(shape=(300,), kappa=0.85, lambda_=0.1), 2000, thinning=1, seed=1)
+    )
     assert any("disagree" in problem for problem in estimate.problems)
 
 

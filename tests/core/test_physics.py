@@ -61,9 +61,10 @@ def test_the_action_of_a_million_single_precision_sites_is_summed_in_double(devi
     assert Action(theory, device)(fields.to(device)).item() == pytest.approx(expected, abs=1e-6)
 
 
-def test_a_theory_beyond_single_precision_is_refused():
+@pytest.mark.parametrize(("kappa", "lambda_"), [(0.3, 1e-12), (0.25, 1e-90), (1e300, 1), (0, 1e300)])
+def test_a_theory_beyond_single_precision_is_refused(kappa, lambda_):
     with pytest.raises(InputError, match="single precision"):
-        Action(Theory(shape=(4, 4), kappa=0.3, lambda_=1e-12), CPU)
+        Action(Theory(shape=(4, 4), kappa=kappa, lambda_=lambda_), CPU)
 
 
 @pytest.mark.parametrize("kappa", [0.9, 0.95, 1.0])

@@ -10,9 +10,10 @@ from scorefield.ensemble import MEASUREMENTS, Ensemble, Floats
 from scorefield.specs.records import HmcRecord
 
 LENGTH_IN_TAU = 50
+WARMUP_IN_TAU = 10
 LARGEST_R_HAT = 1.05
 LARGEST_DIVERGENT_SHARE = 1e-3
-_LONGER = "take more samples, or raise the thinning"
+_LONGER = "take more samples, or run HMC alone with more thinning"
 
 
 def analyse_chains(ensemble: Ensemble, record: HmcRecord) -> Findings:
@@ -20,7 +21,7 @@ def analyse_chains(ensemble: Ensemble, record: HmcRecord) -> Findings:
     findings, summary = Findings(), ensemble.summary
     indices = chain_indices(summary["chain"])
     shortest = min(map(len, indices))
-    _check_trajectories(findings, record)
+    _check_divergences(findings, record)
 
     def by_chain(values: Floats) -> list[Floats]:
         return [values[chain] for chain in indices]
@@ -47,6 +48,11 @@ def analyse_chains(ensemble: Ensemble, record: HmcRecord) -> Findings:
             f"Chains of {shortest:,} configurations are too short for τ_int = {tau:.1f}, which needs at least "
             f"{needed:,} in each and {needed * len(indices):,} in all: {_LONGER}."
         )
+    if not record.warmup_converged and record.warmup_trajectories < WARMUP_IN_TAU * tau * record.thinning:
+        findings.problems.append(
+            f"The chains had not settled after {record.warmup_trajectories:,} trajectories of warm-up: "
+            + ("use accelerated HMC." if record.plain else "use a smaller lattice.")
+        )
     if r_hat > LARGEST_R_HAT:
         findings.problems.append(
             f"The chains drift or disagree (split R̂ = {r_hat:.3f}, above {LARGEST_R_HAT}): {_LONGER}."
@@ -55,12 +61,7 @@ def analyse_chains(ensemble: Ensemble, record: HmcRecord) -> Findings:
     return findings
 
 
-def _check_trajectories(findings: Findings, record: HmcRecord) -> None:
-    if not record.warmup_converged:
-        findings.problems.append(
-            f"The chains had not settled after {record.warmup_trajectories:,} trajectories of warm-up: "
-            + ("use accelerated HMC." if record.plain else "use a smaller lattice or a weaker coupling.")
-        )
+def _check_divergences(findings: Findings, record: HmcRecord) -> None:
     if record.divergences > LARGEST_DIVERGENT_SHARE * record.trajectories:
         findings.problems.append(
             f"{record.divergences:,} of {record.trajectories:,} trajectories diverged, so the tails may be missed: "

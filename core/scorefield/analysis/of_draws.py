@@ -12,7 +12,7 @@ from scorefield.specs.records import FlowRecord
 from scorefield.specs.results import Measured
 
 LARGEST_PARETO_SHAPE = 0.7
-LARGEST_HARMLESS_TAIL = 3.0
+LARGEST_HARMLESS_TAIL = 1.5
 """Mean weight in the tail over the mean of all, below which a large k̂ only describes a ripple on equal weights."""
 _BETTER_MODEL = "train for longer, or use HMC"
 
@@ -25,7 +25,7 @@ def analyse_draws(ensemble: Ensemble, record: FlowRecord) -> Findings:
     if not record.converged:
         findings.problems.append(
             f"The flow has not converged in {record.steps} steps, and may bias ln Z by {record.log_weight_bias:.1g}: "
-            f"{_BETTER_MODEL}."
+            f"take fewer samples, {_BETTER_MODEL}."
         )
     if samples < SHORTEST_SERIES:
         findings.problems.append(f"{samples} draws are too few for an error: take more samples.")

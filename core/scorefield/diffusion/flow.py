@@ -1,7 +1,7 @@
 """The probability flow: an invertible map from noise to fields, whose density q is known exactly."""
 
 import math
-from functools import cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from scorefield.specs.records import Architecture
 
 _SITES_PER_BATCH = {"cpu": 2**15, "cuda": 2**22}
 """On a CPU the site-wise layer should stay in cache; a GPU needs large batches to be busy."""
+_CACHED_SITES = 2**22
+"""Bounds the memory of the coefficients that are kept from batch to batch, about 50 bytes a site and time."""
 
 
 class Diffusion(nn.Module):
@@ -54,7 +56,8 @@ class Flow:
         self._times = noise_grid(diffusion.architecture.sigma_min, diffusion.architecture.sigma_max, steps)
         self._scale = diffusion.variances.double().sqrt()
         self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
-        self._velocity_at = cache(self._velocity_coefficients)
+        kept = max(2, _CACHED_SITES // lattice.volume)
+        self._velocity_at = lru_cache(kept)(partial(_velocity_coefficients, diffusion))
 
     @torch.no_grad()
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -95,7 +98,8 @@ class Flow:
         batches = [runge_kutta(velocity, batch[None], times) for batch in modes.split(self.batch_size)]
         return torch.cat([end[0] for end, _ in batches]), torch.cat([change[0] for _, change in batches])
 
-    def _velocity_coefficients(self, log_sigma: float) -> Coefficients:
-        variances, noise = self.diffusion.variances.flatten()[None], math.exp(2 * log_sigma)
-        coefficients: Coefficients = self.diffusion.network(variances.new_tensor([log_sigma]))
-        return coefficients.scaled(-noise * variances.sqrt() / (variances + noise) ** 1.5)
+
+def _velocity_coefficients(diffusion: Diffusion, log_sigma: float) -> Coefficients:
+    variances, noise = diffusion.variances.flatten()[None], math.exp(2 * log_sigma)
+    coefficients: Coefficients = diffusion.network(variances.new_tensor([log_sigma]))
+    return coefficients.scaled(-noise * variances.sqrt() / (variances + noise) ** 1.5)

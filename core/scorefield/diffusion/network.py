@@ -125,7 +125,9 @@ class SpectralNetwork(nn.Module):
         strength = 0.3 * (denoised * shares).sum(-1, keepdim=True) / (1 + noise).sqrt()
 
         def on_modes(filters: Tensor) -> Tensor:
-            return filters.index_select(-1, self.lattice.shell.flatten())
+            # The gradient of each form is deterministic on one kind of device only.
+            shell = self.lattice.shell.flatten()
+            return filters[..., shell] if filters.is_cuda else filters.index_select(-1, shell)
 
         return Coefficients(
             self.lattice,

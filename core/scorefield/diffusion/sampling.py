@@ -1,6 +1,7 @@
 """Weighted draws from a model, as an iteration."""
 
 import time
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.model import Model
-from scorefield.diffusion.step_control import choose_steps
+from scorefield.diffusion.step_control import Steps, choose_steps
 from scorefield.ensemble import Batch
 from scorefield.physics.measurements import weighted_batch
 from scorefield.runtime import derive_seed, full_precision
@@ -37,15 +38,19 @@ def noise_for(theory: Theory, seed: int, start: int, stop: int) -> NDArray[np.fl
 class SamplingRun:
     """Call `advance` until `done`."""
 
-    @full_precision()
     def __init__(self, model: Model, settings: SampleSettings) -> None:
-        started = time.perf_counter()
         self.theory, self.samples = model.theory, settings.samples
-        self._seed = settings.seed
-        self._steps = choose_steps(model.diffusion, settings.samples)
-        self._flow = Flow(model.diffusion, self._steps.count)
+        self._diffusion, self._seed = model.diffusion, settings.seed
         self._stored = 0
-        self._seconds = time.perf_counter() - started
+        self._seconds = 0.0
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return choose_steps(self._diffusion, self.samples)
+
+    @cached_property
+    def _flow(self) -> Flow:
+        return Flow(self._diffusion, self._steps.count)
 
     @property
     def done(self) -> bool:
@@ -53,7 +58,7 @@ class SamplingRun:
 
     @full_precision()
     def advance(self) -> Batch:
-        """Draw and weigh one batch."""
+        """Draw and weigh one batch. The first call also chooses the number of steps."""
         started, flow = time.perf_counter(), self._flow
         stop = min(self._stored + flow.batch_size, self.samples)
         noise = torch.from_numpy(noise_for(self.theory, self._seed, self._stored, stop)).to(flow.lattice.device)

@@ -12,7 +12,7 @@ from scorefield.diffusion.flow import Diffusion, Flow
 from scorefield.ensemble import Floats
 from scorefield.runtime import seeded_generator
 
-STEP_COUNTS = (2, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64)
+STEP_COUNTS = (2, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
 _SHARE_OF_ERROR = 0.25
 _RICHARDSON = 16 / 15
 """Error of n steps over their difference from 2n, for a method of order 4."""

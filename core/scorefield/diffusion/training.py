@@ -23,6 +23,7 @@ from scorefield.specs.settings import TrainSettings
 _NOISE_LEVELS = 8
 _UPDATES_PER_ROUND = 50
 _BUFFER_PER_PAIR = 64
+_FEWEST_DRAWS = 16
 _FLOW_STEPS = 6
 _AVERAGING = 0.03
 """Share of each update in the moving average of the weights, which is what draws and is kept."""
@@ -64,6 +65,7 @@ class Training:
         # A larger lattice averages over more sites in each field, and so needs fewer fields.
         self._pairs = max(1, min(32, round(80 / math.sqrt(settings.theory.volume))))
         self.sites_per_update = 2 * self._pairs * _NOISE_LEVELS * settings.theory.volume
+        self._buffer_size = min(_BUFFER_PER_PAIR * self._pairs, max(_FEWEST_DRAWS, 2**19 // settings.theory.volume))
         self._buffer: Buffer
         self._fisher = (1 / variances).float()
         self._loss = torch.zeros((), device=device)
@@ -116,7 +118,7 @@ class Training:
 
     def _start_round(self) -> None:
         lattice, started = self._action.lattice, time.perf_counter()
-        noise = self._noise(self._stratified_normal(_BUFFER_PER_PAIR * self._pairs))
+        noise = self._noise(self._stratified_normal(self._buffer_size))
         fields, log_weights = Flow(self._average, _FLOW_STEPS).weigh(noise)
         self._seconds_per_draw = (time.perf_counter() - started) / len(noise)
         self._ess = effective_share(log_weights.numpy(force=True))
@@ -164,7 +166,7 @@ class Training:
 
     def _final_draws(self, updates: int) -> int:
         """In proportion to the updates, so that a short training also ends quickly."""
-        return min(max(_BUFFER_PER_PAIR, updates * self._pairs // 4), 8192)
+        return min(max(_FEWEST_DRAWS, updates * self._buffer_size // 256), 8192)
 
     @property
     def _seconds_if_half_way(self) -> float:

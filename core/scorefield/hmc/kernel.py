@@ -9,6 +9,7 @@ from torch import Tensor
 
 from scorefield.hmc.integrator import Integrator, PhasePoint
 from scorefield.physics.action import Action
+from scorefield.physics.signs import SignSweep
 
 DIVERGENT_ENERGY = 1000.0
 MAX_STEPS = 256
@@ -52,6 +53,8 @@ class Kernel:
     """The longest step: a trajectory is cut into equal steps of at most this."""
     length: float
     """Trajectory lengths are uniform from half to one and a half times this."""
+    sweep: SignSweep | None = None
+    """Follows each trajectory, in a theory whose single sites have two wells."""
     slack: float = 0.0
     """Share of the kinetic energy that ΔH may reach unpunished. Only 0 is exact; warm-up starts with more."""
 
@@ -77,6 +80,9 @@ class Kernel:
             torch.where(lattice.spread(accepted), end.gradient, chains.gradient).mul_(sign),
             torch.where(accepted, end_action, chains.action),
         )
+        if self.sweep:
+            fields = self.sweep(lattice.transform(following.modes), generator)
+            following = Chains.at(self.action, lattice.transform(fields))
         return following, Outcome(acceptance, energy_change > DIVERGENT_ENERGY)
 
     def _kinetic(self, momentum: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from scorefield.analysis.chains import autocorrelation_time, split_r_hat
 from scorefield.hmc.integrator import LEAPFROG, OMELYAN
 from scorefield.hmc.kernel import Chains, Kernel, Outcome
 from scorefield.physics.action import Action
+from scorefield.physics.signs import SignSweep
 from scorefield.physics.vacuum import bare_mass, classical_minimum, domain_walls
 
 MAX_TRAJECTORIES = 10_000
@@ -23,6 +24,8 @@ _WINDOW_IN_TAU = 20
 _LARGEST_R_HAT = 1.1
 _FIRST_STEP = 0.3
 _NEGLIGIBLE_WALLS = 1e-3
+_TWO_WELLS = 0.5
+"""The λ from which a single site's potential, (1 − 2λ)φ² + λφ⁴, has a barrier."""
 _ACCEPTANCE = {LEAPFROG: 0.8, OMELYAN: 0.88}
 _VARIANCE_OVER_FOLDED = 1 / (1 - 2 / math.pi)
 """Var(x)/Var(|x|) for a centred Gaussian."""
@@ -33,10 +36,10 @@ def initial_kernel(action: Action, plain: bool) -> Kernel:
 
     That mass gives every mode of the best Gaussian unit frequency, so a length of π/2 decorrelates them all.
     """
-    mass = _stiffness(action)
+    mass, sweep = _stiffness(action), SignSweep(action) if action.theory.lambda_ >= _TWO_WELLS else None
     if plain:
-        return Kernel(action, LEAPFROG, torch.ones_like(mass), step_size=0.1, length=1.0)
-    return Kernel(action, OMELYAN, mass, step_size=_FIRST_STEP, length=math.pi / 2)
+        return Kernel(action, LEAPFROG, torch.ones_like(mass), step_size=0.1, length=1.0, sweep=sweep)
+    return Kernel(action, OMELYAN, mass, step_size=_FIRST_STEP, length=math.pi / 2, sweep=sweep)
 
 
 def initial_chains(action: Action, count: int, generator: torch.Generator) -> Chains:

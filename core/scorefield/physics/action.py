@@ -1,6 +1,7 @@
 """The φ⁴ action. Samplers know the theory only through this class."""
 
 import math
+from functools import reduce
 
 import torch
 from scipy.optimize import brentq
@@ -46,8 +47,11 @@ class Action:
     def gradient(self, fields: Tensor) -> Tensor:
         """∂S/∂φ_x = −2κ Σ_μ (φ_{x+μ} + φ_{x−μ}) + 2(1 − 2λ) φ_x + 4λ φ_x³."""
         lambda_ = self.theory.lambda_
-        neighbours = sum(fields.roll(1, axis) + fields.roll(-1, axis) for axis in self.lattice.axes)
-        return fields * (4 * lambda_ * fields.square() + 2 * (1 - 2 * lambda_)) - 2 * self.theory.kappa * neighbours
+        return fields * (4 * lambda_ * fields.square() + 2 * (1 - 2 * lambda_)) - self._pull(fields)
+
+    def flip_cost(self, fields: Tensor) -> Tensor:
+        """For each site, the change in S if it alone changed sign: 4κ φ_x Σ_μ (φ_{x+μ} + φ_{x−μ})."""
+        return 2 * fields * self._pull(fields)
 
     def mode_gradient(self, modes: Tensor) -> Tensor:
         """∂S/∂φ_k = K_k φ_k + 4λ (φ³)_k, from the modes φ_k."""
@@ -65,3 +69,7 @@ class Action:
             return mass - self._bare_mass - 12 * self.theory.lambda_ * float((1 / (mass + self._kinetic)).mean())
 
         return 1 / (math.exp(brentq(gap, -100, 100, xtol=1e-14)) + self._kinetic)
+
+    def _pull(self, fields: Tensor) -> Tensor:
+        neighbours = reduce(torch.add, (fields.roll(step, axis) for axis in self.lattice.axes for step in (1, -1)))
+        return 2 * self.theory.kappa * neighbours

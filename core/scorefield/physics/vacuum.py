@@ -25,7 +25,9 @@ def classical_minimum(theory: Theory) -> float:
 def check_resolvable(theory: Theory) -> None:
     """Refuse a theory whose fluctuations would be lost in the rounding of its fields."""
     stiffness = 2 + 8 * theory.dimensions * theory.kappa + 8 * theory.lambda_
-    if not classical_minimum(theory) * math.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE:
+    # Near K_0 = 0 the mean field wanders, until the quadratic or the quartic term holds it.
+    hold = math.sqrt(abs(bare_mass(theory)) * theory.volume) + (theory.lambda_ * theory.volume) ** 0.25
+    if not (hold and (classical_minimum(theory) + 1 / hold) * math.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE):
         raise InputError(
             f"at {theory} the field is over {_LARGEST_DYNAMIC_RANGE:,.0f} times its own fluctuations, "
             "which configurations stored in single precision cannot resolve"
