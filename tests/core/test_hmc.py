@@ -150,7 +150,7 @@ def test_chains_start_with_and_without_walls_only_where_walls_belong():
 @pytest.mark.parametrize("kappa", [0.1, 0.3])
 def test_sites_behind_high_barriers_follow_the_ising_model(shape, kappa, device):
     theory = Theory(shape=shape, kappa=kappa, lambda_=10_000)
-    estimate = scorefield.estimate(scorefield.run_hmc(theory, 40_000, seed=1, device=device))
+    estimate = scorefield.estimate(scorefield.run_hmc(theory, 200_000, seed=1, device=device))
     exact.assert_agrees(estimate, exact.ising_limit(theory))
 
 

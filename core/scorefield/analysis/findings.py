@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 LARGEST_Z = 4.0
 FEWEST_EFFECTIVE = 100
-_FEWEST_WITH_WALLS = 10
+_FEWEST_WITH_WALLS = 30
 _IDENTITIES = {"virial": "⟨φ·∇S⟩/V", "zero_mode_virial": "⟨φ₀ ∂S/∂φ₀⟩"}
 
 
