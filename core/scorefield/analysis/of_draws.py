@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from scorefield.analysis.chains import SHORTEST_SERIES, mean_of
 from scorefield.analysis.findings import Findings
-from scorefield.analysis.weights import effective_share, pareto_shape, relative_weights, tail_size
+from scorefield.analysis.weights import effective_share, pareto_shape, relative_weights, tail_of
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import FlowRecord
 from scorefield.specs.results import Measured
@@ -52,7 +50,7 @@ def analyse_draws(ensemble: Ensemble, record: FlowRecord) -> Findings:
 
 def _check_tail(findings: Findings, weights: Floats) -> None:
     shape = pareto_shape(weights)
-    tail_weight = float(np.sort(weights)[-tail_size(len(weights)) :].mean() / weights.mean())
+    tail_weight = float(tail_of(weights).mean() / weights.mean())
     findings.diagnostics |= {"pareto_k": shape, "tail_weight": tail_weight}
     if shape is not None and shape > LARGEST_PARETO_SHAPE and tail_weight > LARGEST_HARMLESS_TAIL:
         findings.problems.append(

@@ -30,17 +30,17 @@ def effective_share_from_target(log_weights: Floats) -> float:
     return spread / float(relative_weights(log_weights).mean() * relative_weights(-log_weights).mean())
 
 
-def tail_size(samples: int) -> int:
-    """How many of the largest weights count as the tail (Vehtari and others, Pareto smoothed importance sampling)."""
-    return math.ceil(min(samples / 5, 3 * math.sqrt(samples)))
+def tail_of(weights: Floats) -> Floats:
+    """The largest weights, as many as Vehtari and others take in Pareto smoothed importance sampling."""
+    size = math.ceil(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
+    return np.partition(weights, -size)[-size:]
 
 
 def pareto_shape(weights: Floats) -> float | None:
     """k̂ of a generalised Pareto fit to the tail: moments of order 1/k̂ and above do not exist. None without a tail."""
     from arviz_stats.base import array_stats
 
-    tail = np.sort(weights)[-tail_size(len(weights)) :]
-    if len(np.unique(tail)) < 10:
+    if len(np.unique(tail_of(weights))) < 10:
         return None
     with np.errstate(all="ignore"):
         shape = float(array_stats.pareto_khat(weights[None], r_eff=1.0, tail="right"))

@@ -1,4 +1,4 @@
-"""The φ⁴ action. Samplers know the theory only through this class."""
+"""The φ⁴ action and its derivatives, on sites and on modes."""
 
 import math
 from functools import reduce

@@ -95,21 +95,25 @@ class JobRun:
         entry, file = ensembles.get(ensemble_id), ensembles.file(ensemble_id)
         parts = Parts(entry, file)
         try:
-            if not file.exists():
+            if file.exists():
+                ensemble = verify_ensemble(file, f"ensemble {ensemble_id}")
+            else:
                 ensembles.clear_folder(ensemble_id)
                 check_destination(file, overwrite=False, size=2 * file_size(entry.theory, entry.samples))
-                sampler(out=file, on_batch=parts.append, on_progress=self._report)
+                ensemble = sampler(out=file, on_batch=parts.append, on_progress=self._report)
         finally:
             parts.remove()
         ensembles.rows.update(ensemble_id, ready=True)
-        return self._estimate(ensemble_id)
+        return self._analyse(ensemble_id, ensemble)
 
     def _estimate(self, ensemble_id: str) -> Estimate:
-        ensembles = self._catalogue.ensembles
-        file = self._input(ensembles, ensemble_id)
+        file = self._input(self._catalogue.ensembles, ensemble_id)
+        return self._analyse(ensemble_id, verify_ensemble(file, f"ensemble {ensemble_id}"))
+
+    def _analyse(self, ensemble_id: str, ensemble: scorefield.Ensemble) -> Estimate:
         self._report(Progress(stage="analysis"))
-        estimate = scorefield.estimate(verify_ensemble(file, f"ensemble {ensemble_id}"))
-        ensembles.rows.update(ensemble_id, estimate=estimate)
+        estimate = scorefield.estimate(ensemble)
+        self._catalogue.ensembles.rows.update(ensemble_id, estimate=estimate)
         return estimate
 
     def _compare(self, model_id: str, hmc_id: str, draws: Estimate, chains: Estimate) -> scorefield.Study:
