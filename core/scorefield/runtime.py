@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ import torch
 from scorefield.errors import InputError
 
 Device = str | torch.device | None
+State = dict[str, Any]
+"""All that an iteration needs to go on, as tensors and what JSON can hold. It is valid until the next `advance`."""
 _SITES_PER_THREAD = 2**14
 
 
@@ -36,6 +39,18 @@ def derive_seed(seed: int, purpose: str) -> int:
 def seeded_generator(seed: int, purpose: str, device: Device = "cpu") -> torch.Generator:
     """A generator of its own on `device`, which leaves torch's global one alone."""
     return torch.Generator(device).manual_seed(derive_seed(seed, purpose))
+
+
+def generator_state(generator: torch.Generator) -> State:
+    return {"device": generator.device.type, "bytes": generator.get_state().numpy().tobytes().hex()}
+
+
+def restore_generator(generator: torch.Generator, state: State) -> None:
+    """The CPU and CUDA have different generators, so a state from the other kind can only serve as a fresh seed."""
+    if state["device"] == generator.device.type:
+        generator.set_state(torch.frombuffer(bytearray.fromhex(state["bytes"]), dtype=torch.uint8))
+    else:
+        generator.manual_seed(derive_seed(0, state["bytes"]))
 
 
 @contextmanager

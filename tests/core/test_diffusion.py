@@ -76,7 +76,7 @@ def test_the_chosen_steps_keep_the_bias_under_a_quarter_of_the_error(model):
 
 
 def test_more_samples_get_more_steps(model):
-    few, many = (step_control.choose_steps(model.diffusion, samples) for samples in (100, 10_000_000))
+    few, many = (model.step_control.choose(samples) for samples in (100, 10_000_000))
     assert few.count < many.count
 
 

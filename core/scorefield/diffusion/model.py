@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from scorefield.diffusion.flow import Diffusion, Flow
-from scorefield.diffusion.step_control import choose_steps
+from scorefield.diffusion.step_control import StepControl
 from scorefield.ensemble import Floats
 from scorefield.errors import InputError, NumericalError
 from scorefield.files.atomic import FilePath, atomic_path
@@ -36,6 +36,10 @@ class Model:
     def training(self) -> TrainingRecord:
         return self.header.training
 
+    @cached_property
+    def step_control(self) -> StepControl:
+        return StepControl(self.diffusion)
+
     @full_precision()
     def log_density(self, fields: ArrayLike) -> Floats:
         """ln q of any fields (..., *shape), as (...), as accurately as a default run of `sample` has it."""
@@ -57,7 +61,7 @@ class Model:
 
     @cached_property
     def _flow(self) -> Flow:
-        steps = choose_steps(self.diffusion, DEFAULT_SAMPLES)
+        steps = self.step_control.choose(DEFAULT_SAMPLES)
         if not steps.converged:
             raise NumericalError(f"ln q has not converged in {steps.count} steps of this model's flow")
         return Flow(self.diffusion, steps.count)

@@ -1,6 +1,7 @@
 """Weighted draws from a model, as an iteration."""
 
 import time
+from dataclasses import asdict
 from functools import cached_property
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.model import Model
-from scorefield.diffusion.step_control import Steps, choose_steps
+from scorefield.diffusion.step_control import Steps
 from scorefield.ensemble import Batch
 from scorefield.physics.measurements import weighted_batch
-from scorefield.runtime import derive_seed, full_precision
+from scorefield.runtime import State, derive_seed, full_precision
 from scorefield.specs.records import EnsembleHeader, FlowRecord
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import SampleSettings
@@ -40,17 +41,17 @@ class SamplingRun:
 
     def __init__(self, model: Model, settings: SampleSettings) -> None:
         self.theory, self.samples = model.theory, settings.samples
-        self._diffusion, self._seed = model.diffusion, settings.seed
+        self._model, self._seed = model, settings.seed
         self._stored = 0
         self._seconds = 0.0
 
     @cached_property
     def _steps(self) -> Steps:
-        return choose_steps(self._diffusion, self.samples)
+        return self._model.step_control.choose(self.samples)
 
     @cached_property
     def _flow(self) -> Flow:
-        return Flow(self._diffusion, self._steps.count)
+        return Flow(self._model.diffusion, self._steps.count)
 
     @property
     def done(self) -> bool:
@@ -70,6 +71,13 @@ class SamplingRun:
     @property
     def progress(self) -> Progress:
         return Progress(stage="sampling", completed=self._stored, total=self.samples)
+
+    def state(self) -> State:
+        return {"stored": self._stored, "steps": asdict(self._steps), "seconds": self._seconds}
+
+    def restore(self, state: State) -> None:
+        """Go on from the `state` of a run with the same model and settings."""
+        self._stored, self._steps, self._seconds = state["stored"], Steps(**state["steps"]), state["seconds"]
 
     @property
     def header(self) -> EnsembleHeader:

@@ -15,7 +15,7 @@ from scorefield.diffusion.schedule import Schedule
 from scorefield.diffusion.target import score_loss
 from scorefield.errors import NumericalError
 from scorefield.physics.action import Action
-from scorefield.runtime import full_precision, seeded_generator
+from scorefield.runtime import State, full_precision, generator_state, restore_generator, seeded_generator
 from scorefield.specs.records import Architecture, ModelHeader, TrainingRecord
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
@@ -66,7 +66,7 @@ class Training:
         self._pairs = max(1, min(32, round(80 / math.sqrt(settings.theory.volume))))
         self.sites_per_update = 2 * self._pairs * _NOISE_LEVELS * settings.theory.volume
         self._buffer_size = min(_BUFFER_PER_PAIR * self._pairs, max(_FEWEST_DRAWS, 2**19 // settings.theory.volume))
-        self._buffer: Buffer
+        self._buffer = Buffer(torch.empty(0), torch.empty(0))
         self._fisher = (1 / variances).float()
         self._loss = torch.zeros((), device=device)
         self._ess = self._seconds_per_draw = 0.0
@@ -95,6 +95,31 @@ class Training:
             total=self._schedule.expected_total(self._seconds_if_half_way),
             metrics={"ess": self._ess, "loss": self._checked_loss()},
         )
+
+    def state(self) -> State:
+        self._checked_loss()  # a diverged training is not worth going on from
+        schedule = self._schedule
+        return {
+            "learner": self._learner.state_dict(),
+            "average": self._average.state_dict(),
+            "moments": list(self._optimizer.state_dict()["state"].items()),
+            "generator": generator_state(self._generator),
+            "schedule": [schedule.completed, schedule.total, schedule.stopped_by],
+            "buffer": self._buffer,
+            "running": [self._fisher, self._loss, self._ess],
+            "seconds": [self._seconds, self._setup_seconds, self._seconds_per_draw],
+        }
+
+    def restore(self, state: State) -> None:
+        """Go on from the `state` of a training with the same settings."""
+        self._learner.load_state_dict(state["learner"])
+        self._average.load_state_dict(state["average"])
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": dict(state["moments"])})
+        restore_generator(self._generator, state["generator"])
+        self._schedule.completed, self._schedule.total, self._schedule.stopped_by = state["schedule"]
+        self._buffer = Buffer(*state["buffer"])
+        self._fisher, self._loss, self._ess = state["running"]
+        self._seconds, self._setup_seconds, self._seconds_per_draw = state["seconds"]
 
     @full_precision()
     def finish(self) -> Model:

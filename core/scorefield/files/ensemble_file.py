@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,6 +21,9 @@ from scorefield.specs.theory import Theory
 
 ENSEMBLE_FORMAT = Format("ensemble", version=1)
 _SITES_PER_CHUNK = 2**16
+_CHUNKS_PER_SLICE = 4
+_BEST_COMPRESSION = 10
+"""Far more than real fields allow. It bounds the work that a small file can ask for."""
 _COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {name: f"measurements/{name}" for name in MEASUREMENTS}
 """Where in the file each column of the summary lies."""
 
@@ -100,6 +103,15 @@ def read_configurations(path: FilePath, start: int = 0, stop: int | None = None)
         return pack_configurations(*(file[name][start:stop] for name in ("fields", "log_weight", "chain")))
 
 
+def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Records]:
+    """As `read_configurations`, in slices of a few chunks, so that each chunk is read and checked once."""
+    with _open(path, str(path)) as (file, header):
+        arrays = [file[name] for name in ("fields", "log_weight", "chain")]
+        rows = _CHUNKS_PER_SLICE * _rows_per_chunk(header.theory)
+        for first in range(start - start % rows, stop, rows):
+            yield pack_configurations(*(array[max(start, first) : min(stop, first + rows)] for array in arrays))
+
+
 def verify_ensemble(path: Path, name: str) -> Ensemble:
     """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
     with _open(path, name) as (file, header):
@@ -138,6 +150,8 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
             raise InputError(f"{name} keeps {location} in another file, which an ensemble may not")
         if not array.id.get_storage_size():
             raise InputError(f"{name} is damaged: {location} was never written")
+    if file_size(theory, samples) > _BEST_COMPRESSION * file.id.get_filesize():
+        raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
 
 
 def _checksum(file: h5py.File) -> int:

@@ -10,7 +10,7 @@ from scorefield.hmc.kernel import Chains, Outcome
 from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
 from scorefield.physics.action import Action
 from scorefield.physics.measurements import chain_batch
-from scorefield.runtime import derive_seed, full_precision, seeded_generator
+from scorefield.runtime import State, derive_seed, full_precision, generator_state, restore_generator, seeded_generator
 from scorefield.specs.records import EnsembleHeader, HmcRecord
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import HmcSettings
@@ -71,6 +71,25 @@ class HmcRun:
         if not self._warmup.done:
             return Progress(stage="warm-up", completed=self._warmup.trajectories)
         return Progress(stage="hmc", completed=self._stored, total=self.samples)
+
+    def state(self) -> State:
+        return {
+            "chains": self._chains,
+            "warmup": self._warmup.state(),
+            "generator": generator_state(self._generator),
+            "jitter": self._jitter.bit_generator.state,
+            "counts": [self._chain_count, self._stored, self._trajectories, self._accepted, self._divergences],
+            "seconds": [self._seconds, self._warmup_seconds],
+        }
+
+    def restore(self, state: State) -> None:
+        """Go on from the `state` of a run with the same settings. It keeps its number of chains on any device."""
+        self._chains = Chains(*state["chains"])
+        self._warmup.restore(state["warmup"])
+        restore_generator(self._generator, state["generator"])
+        self._jitter.bit_generator.state = state["jitter"]
+        self._chain_count, self._stored, self._trajectories, self._accepted, self._divergences = state["counts"]
+        self._seconds, self._warmup_seconds = state["seconds"]
 
     @property
     def header(self) -> EnsembleHeader:

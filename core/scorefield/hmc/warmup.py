@@ -13,6 +13,7 @@ from scorefield.hmc.kernel import Chains, Kernel, Outcome
 from scorefield.physics.action import Action
 from scorefield.physics.signs import SignSweep
 from scorefield.physics.vacuum import bare_mass, classical_minimum, domain_walls
+from scorefield.runtime import State
 
 MAX_TRAJECTORIES = 10_000
 _SETTLING = 20
@@ -111,6 +112,23 @@ class Warmup:
         window.actions.append(chains.action)
         if len(window.actions) == window.length:
             self._close_window()
+
+    def state(self) -> State:
+        kernel, window = self.kernel, self._window
+        series = {"zero_modes": window.zero_modes, "actions": window.actions}
+        return {
+            "kernel": {"mass": kernel.mass, "step_size": kernel.step_size, "slack": kernel.slack},
+            "counts": [self.trajectories, self._windows],
+            "outcome": [self.done, self.converged, self.autocorrelation_time],
+            "window": vars(window) | {name: values and torch.stack(values) for name, values in series.items()},
+        }
+
+    def restore(self, state: State) -> None:
+        self.kernel = replace(self.kernel, **state["kernel"])
+        self.trajectories, self._windows = state["counts"]
+        self.done, self.converged, self.autocorrelation_time = state["outcome"]
+        window = state["window"]
+        self._window = Window(**window | {name: list(window[name]) for name in ("zero_modes", "actions")})
 
     def _tune_step_size(self, outcome: Outcome) -> None:
         """A Robbins–Monro step of ln ε toward the target acceptance."""

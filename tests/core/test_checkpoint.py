@@ -1,0 +1,79 @@
+"""An iteration that is rebuilt from its checkpoint, again and again, against one that was never interrupted."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import scorefield
+from scorefield.checkpoint import encode_checkpoint, read_checkpoint
+from scorefield.diffusion.sampling import SamplingRun
+from scorefield.diffusion.training import Training
+from scorefield.hmc.run import HmcRun
+from scorefield.specs.settings import HmcSettings, SampleSettings, TrainSettings
+from tests.theories import CRITICAL
+
+TIMES = {"seconds", "warmup_seconds"}
+
+
+def interrupted(build, device, file, every):
+    """Run to the end, starting afresh from a checkpoint after every few steps. Gives the last run and all batches."""
+    run, batches = build(), []
+    while not run.done:
+        batches += [run.advance() for _ in range(every) if not run.done]
+        file.write_bytes(encode_checkpoint(run.state()))
+        run = build()
+        run.restore(read_checkpoint(file, device))
+    return run, [batch for batch in batches if batch]
+
+
+def assert_same_ensemble(run, batches, whole, fields):
+    assert np.array_equal(np.concatenate([batch.fields for batch in batches]), np.concatenate(fields))
+    assert np.array_equal(np.concatenate([batch.summary for batch in batches]), whole.summary)
+    assert run.header.sampler.model_dump(exclude=TIMES) == whole.header.sampler.model_dump(exclude=TIMES)
+
+
+def test_training_goes_on_exactly(device, tmp_path):
+    chosen = TrainSettings(theory=CRITICAL, updates=160, seed=1)
+    resumed = interrupted(lambda: Training(chosen, device), device, tmp_path / "checkpoint", every=25)[0].finish()
+    whole = scorefield.train(CRITICAL, updates=160, seed=1, device=device)
+    torch.testing.assert_close(resumed.diffusion.state_dict(), whole.diffusion.state_dict(), rtol=0, atol=0)
+    assert resumed.training.model_dump(exclude=TIMES) == whole.training.model_dump(exclude=TIMES)
+
+
+def test_a_timed_training_keeps_its_length_and_its_spent_time(tmp_path):
+    chosen, cpu = TrainSettings(theory=CRITICAL, max_seconds=1, seed=1), torch.device("cpu")
+    resumed = interrupted(lambda: Training(chosen, cpu), cpu, tmp_path / "checkpoint", every=7)[0].finish()
+    repeated = scorefield.train(CRITICAL, updates=resumed.training.updates, seed=1, device=cpu)
+    assert (resumed.training.stopped_by, resumed.training.ess) == ("max_seconds", repeated.training.ess)
+
+
+@settings(max_examples=6)
+@given(
+    shape=st.lists(st.integers(2, 5), min_size=1, max_size=3),
+    lambda_=st.sampled_from([0.022, 0.6]),
+    plain=st.booleans(),
+    every=st.integers(9, 40),
+)
+def test_hmc_goes_on_exactly(tmp_path_factory, shape, lambda_, plain, every):
+    theory, cpu, fields = scorefield.Theory(shape=shape, kappa=0.1, lambda_=lambda_), torch.device("cpu"), []
+    chosen = HmcSettings(theory=theory, samples=201, plain=plain, seed=every)
+    whole = scorefield.run_hmc(**dict(chosen), device=cpu, on_batch=lambda batch: fields.append(batch.fields))
+    file = tmp_path_factory.mktemp("hmc") / "checkpoint"
+    assert_same_ensemble(*interrupted(lambda: HmcRun(chosen, cpu), cpu, file, every), whole, fields)
+
+
+def test_sampling_goes_on_exactly(model, tmp_path):
+    chosen, fields = SampleSettings(samples=5000, seed=1), []
+    whole = scorefield.sample(model, 5000, seed=1, on_batch=lambda batch: fields.append(batch.fields))
+    resumed = interrupted(lambda: SamplingRun(model, chosen), torch.device("cpu"), tmp_path / "checkpoint", every=1)
+    assert_same_ensemble(*resumed, whole, fields)
+
+
+def test_a_damaged_checkpoint_is_refused(tmp_path):
+    content, file = encode_checkpoint({"count": 1234, "values": torch.ones(3)}), tmp_path / "checkpoint"
+    for damaged in (content[:-1], content[:-1] + b"\0", content.replace(b"1234", b"1235")):
+        file.write_bytes(damaged)
+        with pytest.raises(scorefield.InputError, match="damaged"):
+            read_checkpoint(file, torch.device("cpu"))
