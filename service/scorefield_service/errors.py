@@ -9,3 +9,7 @@ class NotFoundError(InputError):
 
 class ConflictError(InputError):
     """The thing exists, but its state does not allow this."""
+
+
+class QueueFullError(InputError):
+    """The same request will be accepted once other jobs have ended."""

@@ -1,4 +1,4 @@
-"""Jobs, models and ensembles as the API shows them. A job's body is the library's settings plus a `kind`."""
+"""Jobs, models, ensembles and workers as the API shows them. A job's body is the library's settings plus a `kind`."""
 
 from datetime import datetime
 from typing import Annotated, Generic, Literal, TypeVar
@@ -60,6 +60,10 @@ class Products(Spec):
     ensemble_id: str | None = None
     ensemble_ids: dict[Method, str] | None = None
 
+    @property
+    def all_ensemble_ids(self) -> list[str]:
+        return [self.ensemble_id] if self.ensemble_id else list((self.ensemble_ids or {}).values())
+
 
 class Job(Products):
     """A job whose estimate is unreliable has still succeeded: look at `result.reliable`."""
@@ -102,7 +106,23 @@ class EnsembleEntry(Entry):
 
     method: Method
     samples: int
+    available: int
+    """How many of them can be streamed now."""
     estimate: Estimate | None = None
+
+
+class WorkerEntry(Spec):
+    """A worker process."""
+
+    id: str
+    host: str
+    process: int
+    device: str
+    job_id: str | None
+    started_at: datetime
+    heartbeat_at: datetime
+    alive: bool
+    """Whether its heartbeat is more recent than the timeout."""
 
 
 Item = TypeVar("Item")

@@ -1,23 +1,63 @@
 """Settings of the service, from options or `SCOREFIELD_*` variables."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from scorefield.specs.settings import MAX_SAMPLES
+from scorefield.specs.theory import MAX_SITES
 
-class Settings(BaseSettings):
-    """The API and its workers must agree on the data folder and the database."""
 
+class _Variables(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SCOREFIELD_", env_ignore_empty=True, frozen=True)
 
-    data_dir: Path = Path("scorefield-data")
-    database_url: str | None = None
-    """By default, SQLite in the data folder."""
-    device: str | None = None
-    """Where workers compute; by default CUDA if there is one."""
+    api_token: SecretStr | None = None
+
+    @field_validator("api_token")
+    @classmethod
+    def _check_token(cls, token: SecretStr | None) -> SecretStr | None:
+        """A token that was saved in a file usually ends in a newline, which no header can carry."""
+        if token is None:
+            return None
+        if not (text := token.get_secret_value().strip()) or not (text.isascii() and text.isprintable()):
+            raise ValueError("must be one line of ASCII characters")
+        return SecretStr(text)
 
     @classmethod
     def with_options(cls, **options: Any) -> Self:
         """Options that were given win over variables."""
         return cls(**{name: value for name, value in options.items() if value is not None})
+
+
+class ClientSettings(_Variables):
+    """Where a client finds the service."""
+
+    url: str = "http://127.0.0.1:8000"
+
+
+class Settings(_Variables):
+    """The API and its workers must agree on the data folder and the database."""
+
+    data_dir: Path = Path("scorefield-data")
+    database_url: SecretStr | None = None
+    """By default, SQLite in the data folder."""
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+    device: str | None = None
+    """Where workers compute; by default CUDA if there is one."""
+    worker_id: str | None = Field(default=None, min_length=1, max_length=253)
+    """By default, the host's name and the worker's number on it."""
+    worker_timeout: float = Field(default=30, ge=3)
+    """Seconds without a heartbeat after which a worker counts as gone."""
+    max_crashes: PositiveInt = 10
+    keep_checkpoints_days: float = Field(default=7, ge=0, le=36_500)
+    """For how long a cancelled or failed job can be resumed without losing work."""
+
+    max_body_size: ByteSize = ByteSize(10**6)
+    max_upload_size: ByteSize = ByteSize(100 * 10**9)
+    max_job_disk: ByteSize = ByteSize(10**12)
+    max_sites: PositiveInt = Field(default=MAX_SITES, le=MAX_SITES)
+    max_samples: PositiveInt = Field(default=MAX_SAMPLES, le=MAX_SAMPLES)
+    max_queue_length: PositiveInt = 100_000

@@ -77,18 +77,27 @@ def file_size(theory: Theory, samples: int) -> int:
 @contextmanager
 def write_ensemble(path: FilePath, theory: Theory, samples: int, overwrite: bool) -> Iterator[EnsembleWriter]:
     """Write an ensemble, which appears at `path` only if the block succeeds."""
-    with atomic_path(path, overwrite, file_size(theory, samples)) as partial:
-        # From the layout of HDF5 1.10 on, the file's own structure has checksums too. With a chunk cache,
-        # a full disk would show only on closing a dataset, and HDF5 crashes after a failure there.
-        with _disk_errors():
-            file = h5py.File(partial, "w", libver=("v110", "v110"), rdcc_nbytes=0)
-        try:
-            yield EnsembleWriter(file, theory, samples)
-        except BaseException:
-            with suppress(OSError, RuntimeError):
-                file.close()
-            raise
-        file.close()
+    with (
+        atomic_path(path, overwrite, file_size(theory, samples)) as partial,
+        create_ensemble(partial, theory, samples) as writer,
+    ):
+        yield writer
+
+
+@contextmanager
+def create_ensemble(path: Path, theory: Theory, samples: int) -> Iterator[EnsembleWriter]:
+    """Write an ensemble straight to a `path` that no one else uses."""
+    # From the layout of HDF5 1.10 on, the file's own structure has checksums too. With a chunk cache,
+    # a full disk would show only on closing a dataset, and HDF5 crashes after a failure there.
+    with _disk_errors():
+        file = h5py.File(path, "w", libver=("v110", "v110"), rdcc_nbytes=0, locking=False)
+    try:
+        yield EnsembleWriter(file, theory, samples)
+    except BaseException:
+        with suppress(OSError, RuntimeError):
+            file.close()
+        raise
+    file.close()
 
 
 def load_ensemble(path: FilePath) -> Ensemble:

@@ -1,16 +1,21 @@
 """The application."""
 
+from anyio import CapacityLimiter
 from fastapi import Depends, FastAPI
 from fastapi.responses import RedirectResponse
 
 from scorefield.version import __version__
-from scorefield_service.api import ensembles, jobs, models
+from scorefield_service.api import ensembles, jobs, models, operations
 from scorefield_service.api.dependencies import refuse_unknown_parameters
-from scorefield_service.api.guard import LocalOnly
+from scorefield_service.api.guard import PUBLIC_PATHS, BodyLimit, Guard
+from scorefield_service.api.metrics import RequestMetrics, create_registry
 from scorefield_service.api.problems import PROBLEM_RESPONSES, answer_errors_with_problems
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import Catalogue
+
+_STREAM_THREADS = 2
+"""Streams share a few threads of their own, so that however many there are, other requests do not queue behind them."""
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -22,19 +27,32 @@ def create_app(settings: Settings) -> FastAPI:
         responses=PROBLEM_RESPONSES,
         redoc_url=None,
     )
+    app.state.settings = settings
     app.state.catalogue = Catalogue(settings)
-    app.state.queue = JobQueue(app.state.catalogue)
-    app.add_middleware(LocalOnly)
+    app.state.queue = JobQueue(app.state.catalogue, settings)
+    app.state.metrics = create_registry(app.state.catalogue, settings.worker_timeout)
+    app.state.stream_threads = CapacityLimiter(_STREAM_THREADS)
+    app.add_middleware(BodyLimit, settings)
+    app.add_middleware(Guard, settings)
+    app.add_middleware(RequestMetrics, app.state.metrics)
     answer_errors_with_problems(app)
     for resource in (jobs, models, ensembles):
         app.include_router(resource.router, dependencies=[Depends(refuse_unknown_parameters)])
-
-    @app.get("/healthz", tags=["Service"])
-    async def health() -> dict[str, str]:
-        return {"status": "ok", "version": __version__}
+    app.include_router(operations.router)
 
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
         return RedirectResponse("/docs")
 
+    if settings.api_token:
+        _declare_token(app)
     return app
+
+
+def _declare_token(app: FastAPI) -> None:
+    """`Guard` works outside the routes, so FastAPI does not know of it."""
+    document = app.openapi()
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path in document["paths"].keys() - PUBLIC_PATHS:
+        for operation in document["paths"][path].values():
+            operation["security"] = [{"token": []}]

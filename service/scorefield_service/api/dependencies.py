@@ -6,6 +6,7 @@ from fastapi import Depends, Header, Query, Request
 
 from scorefield.errors import InputError
 from scorefield_service.jobs.queue import JobQueue
+from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import Catalogue
 
 
@@ -19,6 +20,12 @@ async def _queue(request: Request) -> JobQueue:
     return queue
 
 
+async def _settings(request: Request) -> Settings:
+    settings: Settings = request.app.state.settings
+    return settings
+
+
+TheSettings = Annotated[Settings, Depends(_settings)]
 TheCatalogue = Annotated[Catalogue, Depends(_catalogue)]
 TheQueue = Annotated[JobQueue, Depends(_queue)]
 

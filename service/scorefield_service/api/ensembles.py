@@ -9,9 +9,10 @@ from fastapi.responses import FileResponse, StreamingResponse
 from scorefield.files.ensemble_file import verify_ensemble
 from scorefield.specs.results import Estimate
 from scorefield_service.api import transfer
-from scorefield_service.api.dependencies import Offset, PageSize, TheCatalogue, TheQueue
+from scorefield_service.api.dependencies import Offset, PageSize, TheCatalogue, TheQueue, TheSettings
 from scorefield_service.api.streams import STREAM_RESPONSES, StreamFormat, stream_configurations
 from scorefield_service.errors import ConflictError
+from scorefield_service.jobs.admission import check_size
 from scorefield_service.schemas import EnsembleEntry, Page
 
 router = APIRouter(prefix="/v1/ensembles", tags=["Ensembles"])
@@ -23,14 +24,18 @@ def list_ensembles(catalogue: TheCatalogue, offset: Offset = 0, limit: PageSize 
 
 
 @router.post("", status_code=201, responses=transfer.CREATED, openapi_extra=transfer.BINARY_BODY)
-async def upload_ensemble(request: Request, response: Response, catalogue: TheCatalogue) -> EnsembleEntry:
+async def upload_ensemble(
+    request: Request, response: Response, catalogue: TheCatalogue, settings: TheSettings
+) -> EnsembleEntry:
     """The body is a file that `scorefield hmc` or `scorefield sample` wrote. An `estimate` job then analyses it."""
 
     def describe(path: Path) -> dict[str, Any]:
         ensemble = verify_ensemble(path, transfer.UPLOAD)
-        return {"theory": ensemble.header.theory, "method": ensemble.header.method, "samples": len(ensemble)}
+        header, samples = ensemble.header, len(ensemble)
+        check_size(settings, header.theory, samples)
+        return {"theory": header.theory, "method": header.method, "samples": samples, "available": samples}
 
-    entry = await transfer.upload(catalogue.ensembles, request, describe)
+    entry = await transfer.upload(catalogue, catalogue.ensembles, request, describe)
     response.headers["Location"] = f"{router.prefix}/{entry.id}"
     return entry
 
@@ -43,10 +48,10 @@ def get_ensemble(ensemble_id: str, catalogue: TheCatalogue) -> EnsembleEntry:
 @router.delete("/{ensemble_id}", status_code=204)
 def delete_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue) -> None:
     """Refused while a job needs the ensemble."""
-    transfer.delete(catalogue.ensembles, queue, ensemble_id)
+    queue.delete_entry(catalogue.ensembles, ensemble_id)
 
 
-@router.get("/{ensemble_id}/file", response_class=FileResponse, responses={200: transfer.BINARY_CONTENT})
+@router.get("/{ensemble_id}/file", response_class=FileResponse, responses=transfer.DOWNLOADED)
 def download_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue) -> FileResponse:
     return transfer.download(catalogue.ensembles, queue, ensemble_id)
 
@@ -54,14 +59,13 @@ def download_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue
 @router.get("/{ensemble_id}/configurations", response_class=StreamingResponse, responses=STREAM_RESPONSES)
 def get_configurations(
     ensemble_id: str,
-    catalogue: TheCatalogue,
-    queue: TheQueue,
+    request: Request,
     format: StreamFormat = "npy",
     offset: Offset = 0,
     limit: Annotated[int | None, Query(ge=0, description="How many to give at most; by default all.")] = None,
 ) -> StreamingResponse:
     """Follows a job that is still running, and aborts if it fails. `X-Total-Count` says how many are to come."""
-    return stream_configurations(catalogue, queue, ensemble_id, format, offset, limit)
+    return stream_configurations(request, ensemble_id, format, offset, limit)
 
 
 @router.get("/{ensemble_id}/observables")

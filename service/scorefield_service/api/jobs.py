@@ -1,6 +1,5 @@
-"""`/v1/jobs`: submit, list, wait, follow and cancel."""
+"""`/v1/jobs`: submit, list, wait, follow, cancel and resume."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -11,14 +10,16 @@ from fastapi.openapi.models import Example
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheQueue, with_headers
-from scorefield_service.jobs.queue import POLL_SECONDS
-from scorefield_service.schemas import AnySpec, Job, Page
+from scorefield_service.api.polling import Backoff
+from scorefield_service.schemas import AnySpec, Job, Page, Status
+from scorefield_service.store.database import OUTAGE
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
 
 _THEORY = {"shape": [8, 8], "kappa": 0.2705, "lambda": 0.022}
-EXAMPLES: dict[str, Example] = {
-    "study": {"summary": "Both samplers, compared", "value": {"kind": "study", "theory": _THEORY}},
+EXAMPLE_STUDY = {"kind": "study", "theory": _THEORY}
+_EXAMPLES: dict[str, Example] = {
+    "study": {"summary": "Both samplers, compared", "value": EXAMPLE_STUDY},
     "train": {"summary": "Train a model", "value": {"kind": "train", "theory": _THEORY, "max_seconds": 10}},
     "hmc": {"summary": "A reference ensemble", "value": {"kind": "hmc", "theory": _THEORY, "samples": 10000}},
     "sample": {
@@ -42,7 +43,7 @@ def _existing_job(job_id: str, queue: TheQueue) -> Job:
 
 @router.post("", status_code=202, responses={202: with_headers(Location="The job's URL.")})
 def submit_job(
-    spec: Annotated[AnySpec, Body(discriminator="kind", openapi_examples=EXAMPLES)],
+    spec: Annotated[AnySpec, Body(discriminator="kind", openapi_examples=_EXAMPLES)],
     queue: TheQueue,
     response: Response,
     idempotency_key: IdempotencyKey = None,
@@ -54,8 +55,8 @@ def submit_job(
 
 
 @router.get("")
-def list_jobs(queue: TheQueue, offset: Offset = 0, limit: PageSize = 100) -> Page[Job]:
-    return queue.page(offset, limit)
+def list_jobs(queue: TheQueue, offset: Offset = 0, limit: PageSize = 100, status: Status | None = None) -> Page[Job]:
+    return queue.page(offset, limit, status)
 
 
 @router.get("/{job_id}")
@@ -65,11 +66,11 @@ async def get_job(
     request: Request,
     wait: Annotated[float, Query(ge=0, le=3600, description="Wait up to this many seconds for the job to end.")] = 0,
 ) -> Job:
-    deadline = time.monotonic() + wait
+    deadline, backoff = time.monotonic() + wait, Backoff()
     while not (job := await run_in_threadpool(queue.get, job_id)).ended:
         if time.monotonic() >= deadline or await request.is_disconnected():
             break
-        await asyncio.sleep(POLL_SECONDS)
+        await backoff.pause(at_most=deadline - time.monotonic())
     return job
 
 
@@ -80,14 +81,31 @@ async def follow_job(
     last_event_id: Annotated[int, Header(ge=-1, lt=2**31 - 1, description="Go on after this event.")] = -1,
 ) -> AsyncIterator[ServerSentEvent]:
     """A `progress` event about once a second, from the job's start, and then one `end` event with the job."""
-    number = last_event_id + 1
-    async for progress in queue.progress(job.id, offset=number):
-        yield ServerSentEvent(event="progress", id=str(number), data=progress)
-        number += 1
-    yield ServerSentEvent(event="end", data=await run_in_threadpool(queue.get, job.id))
+    number, backoff = last_event_id + 1, Backoff()
+    while True:
+        try:
+            job = await run_in_threadpool(queue.get, job.id)  # first, so that no report before its end is missed
+            reports = await run_in_threadpool(queue.events, job.id, number)
+        except OUTAGE:
+            await backoff.pause()
+            continue
+        for progress in reports:
+            yield ServerSentEvent(event="progress", id=str(number), data=progress)
+            number += 1
+        if not reports:
+            if job.ended:
+                break
+            await backoff.pause()
+    yield ServerSentEvent(event="end", data=job)
 
 
 @router.post("/{job_id}/cancel")
 def cancel_job(job_id: str, queue: TheQueue) -> Job:
-    """What the job has completed is kept."""
+    """What the job has completed is kept, and so is its checkpoint."""
     return queue.cancel(job_id)
+
+
+@router.post("/{job_id}/resume")
+def resume_job(job_id: str, queue: TheQueue) -> Job:
+    """Queue a cancelled or failed job again. It goes on from its checkpoint."""
+    return queue.resume(job_id)

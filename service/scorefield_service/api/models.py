@@ -6,14 +6,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 
+from scorefield.errors import InputError
 from scorefield.files.model_file import read_model
 from scorefield.specs.settings import SampleSettings
 from scorefield_service.api import transfer
-from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheCatalogue, TheQueue
+from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheCatalogue, TheQueue, TheSettings
 from scorefield_service.api.streams import STREAM_RESPONSES, StreamFormat, stream_configurations
+from scorefield_service.jobs.admission import check_size
 from scorefield_service.schemas import ModelEntry, Page, SampleSpec
 
 router = APIRouter(prefix="/v1/models", tags=["Models"])
+_LARGEST_MODEL = 2**30
+"""A model is checked in memory."""
 
 
 @router.get("")
@@ -22,14 +26,19 @@ def list_models(catalogue: TheCatalogue, offset: Offset = 0, limit: PageSize = 1
 
 
 @router.post("", status_code=201, responses=transfer.CREATED, openapi_extra=transfer.BINARY_BODY)
-async def upload_model(request: Request, response: Response, catalogue: TheCatalogue) -> ModelEntry:
+async def upload_model(
+    request: Request, response: Response, catalogue: TheCatalogue, settings: TheSettings
+) -> ModelEntry:
     """The body is a file that `scorefield train` wrote."""
 
     def describe(path: Path) -> dict[str, Any]:
+        if path.stat().st_size > _LARGEST_MODEL:
+            raise InputError(f"{transfer.UPLOAD} is not a scorefield model, as it has over {_LARGEST_MODEL:,} bytes")
         header, _ = read_model(path, transfer.UPLOAD)
+        check_size(settings, header.theory)
         return {"theory": header.theory, "training": header.training}
 
-    entry = await transfer.upload(catalogue.models, request, describe)
+    entry = await transfer.upload(catalogue, catalogue.models, request, describe)
     response.headers["Location"] = f"{router.prefix}/{entry.id}"
     return entry
 
@@ -42,10 +51,10 @@ def get_model(model_id: str, catalogue: TheCatalogue) -> ModelEntry:
 @router.delete("/{model_id}", status_code=204)
 def delete_model(model_id: str, catalogue: TheCatalogue, queue: TheQueue) -> None:
     """Refused while a job needs the model. Ensembles drawn from it stay."""
-    transfer.delete(catalogue.models, queue, model_id)
+    queue.delete_entry(catalogue.models, model_id)
 
 
-@router.get("/{model_id}/file", response_class=FileResponse, responses={200: transfer.BINARY_CONTENT})
+@router.get("/{model_id}/file", response_class=FileResponse, responses=transfer.DOWNLOADED)
 def download_model(model_id: str, catalogue: TheCatalogue, queue: TheQueue) -> FileResponse:
     return transfer.download(catalogue.models, queue, model_id)
 
@@ -53,6 +62,7 @@ def download_model(model_id: str, catalogue: TheCatalogue, queue: TheQueue) -> F
 @router.post("/{model_id}/samples", response_class=StreamingResponse, responses=STREAM_RESPONSES)
 def sample_model(
     model_id: str,
+    request: Request,
     catalogue: TheCatalogue,
     queue: TheQueue,
     settings: Annotated[SampleSettings | None, Body(examples=[{"samples": 1000}])] = None,
@@ -62,4 +72,4 @@ def sample_model(
     """Start a sample job, and answer with its stream. `Location` names the job, which goes on if the reader leaves."""
     given = settings.model_dump(exclude_unset=True) if settings else {}
     job = queue.submit(SampleSpec(kind="sample", model_id=catalogue.models.get(model_id).id, **given), idempotency_key)
-    return stream_configurations(catalogue, queue, str(job.ensemble_id), format)
+    return stream_configurations(request, str(job.ensemble_id), format)

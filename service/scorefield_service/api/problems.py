@@ -11,7 +11,9 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from scorefield.errors import InputError, describe_invalid
-from scorefield_service.errors import ConflictError, NotFoundError
+from scorefield_service.errors import ConflictError, NotFoundError, QueueFullError
+from scorefield_service.logs import log
+from scorefield_service.store.database import OUTAGE, describe_outage
 
 _MEDIA_TYPE = "application/problem+json"
 
@@ -26,7 +28,8 @@ class Problem(BaseModel):
 
 
 PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"description": "A refusal", "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    status: {"description": description, "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for status, description in (("4XX", "A refusal"), ("503", "The database or the data folder is not available"))
 }
 
 
@@ -39,6 +42,22 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     def refused(request: Request, error: InputError) -> Response:
         return problem({NotFoundError: 404, ConflictError: 409}.get(type(error), 422), str(error))
+
+    @app.exception_handler(QueueFullError)
+    def full(request: Request, error: QueueFullError) -> Response:
+        return problem(429, str(error), {"Retry-After": "60"})
+
+    def database_down(request: Request, error: Exception) -> Response:
+        log.warning("The database is not available", error=describe_outage(error))
+        return problem(503, "the database is not available: try again shortly", {"Retry-After": "2"})
+
+    for outage in OUTAGE:
+        app.add_exception_handler(outage, database_down)
+
+    @app.exception_handler(OSError)
+    def disk_trouble(request: Request, error: OSError) -> Response:
+        log.error("The data folder is not available", error=str(error))
+        return problem(503, f"cannot use the data folder: {error.strerror}")
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:

@@ -1,27 +1,31 @@
-"""Configurations as one `.npy` file or as lines of JSON, sent while they are being made."""
+"""Configurations as one `.npy` file or as lines of JSON, sent while they are being made.
 
-import asyncio
+A stream reads its next slice only once the last one has been sent, so a slow reader costs one slice of memory.
+"""
+
 import io
-import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Generator
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
+import anyio
 import numpy as np
-from fastapi import Query
-from fastapi.concurrency import run_in_threadpool
+from fastapi import Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
-from starlette.types import Send
+from starlette.types import Receive, Scope, Send
 
 from scorefield.ensemble import Records, configuration_dtype
 from scorefield.errors import InputError
-from scorefield.files.ensemble_file import read_configurations
+from scorefield.files.ensemble_file import iterate_configurations, read_configurations
 from scorefield_service.api.dependencies import with_headers
 from scorefield_service.api.jobs import job_location
-from scorefield_service.jobs.queue import POLL_SECONDS, JobQueue
+from scorefield_service.api.polling import Backoff
+from scorefield_service.jobs.queue import JobQueue
+from scorefield_service.logs import log
 from scorefield_service.schemas import EnsembleEntry
 from scorefield_service.store.catalogue import Catalogue
-from scorefield_service.store.parts import Parts
+from scorefield_service.store.database import OUTAGE
 
 StreamFormat = Annotated[
     Literal["npy", "ndjson"], Query(description="One NumPy file of records, or one JSON object to a line.")
@@ -35,22 +39,42 @@ STREAM_RESPONSES: dict[int | str, dict[str, Any]] = {
         Location="The URL of the job that makes it, unless it was uploaded.",
     )
 }
+_BYTES_PER_JSON_SLICE = 2**15
+"""Encoding holds the interpreter's lock, so it is done in short spells."""
+
+Chunks = Generator[bytes | memoryview | None]
+"""The body piece by piece, and None while there is nothing new."""
 
 
 class ConfigurationStream(StreamingResponse):
     """If the configurations stop coming, the response is left unfinished, and the server aborts the connection."""
 
-    async def stream_response(self, send: Send) -> None:
+    def __init__(self, chunks: Chunks, threads: anyio.CapacityLimiter, headers: dict[str, str], form: str) -> None:
+        super().__init__(self._body(), headers=headers, media_type=_MEDIA_TYPES[form])
+        self._chunks, self._threads = chunks, threads
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await super().stream_response(send)
-        except InputError as error:
-            logging.getLogger(__name__).warning("A stream of configurations was aborted: %s", error)
+            await super().__call__(scope, receive, send)
+        except (InputError, *OUTAGE) as error:
+            log.warning("A stream was aborted", ensemble_id=self.headers["X-Ensemble-Id"], error=str(error))
+        finally:
+            self._chunks.close()
+
+    async def _body(self) -> AsyncIterator[bytes | memoryview]:
+        backoff = Backoff()
+        while (chunk := await anyio.to_thread.run_sync(next, self._chunks, b"", limiter=self._threads)) != b"":
+            if chunk is None:
+                await backoff.pause()
+            else:
+                yield chunk
 
 
 def stream_configurations(
-    catalogue: Catalogue, queue: JobQueue, ensemble_id: str, form: str, offset: int = 0, limit: int | None = None
+    request: Request, ensemble_id: str, form: str, offset: int = 0, limit: int | None = None
 ) -> ConfigurationStream:
     """The response for up to `limit` configurations from number `offset` on."""
+    catalogue, queue = request.app.state.catalogue, request.app.state.queue
     entry = catalogue.ensembles.get(ensemble_id)
     queue.check_coming(entry)
     catalogue.ensembles.check_present(entry)
@@ -62,37 +86,32 @@ def stream_configurations(
     headers = {"X-Total-Count": str(count), "X-Ensemble-Id": entry.id}
     if entry.job_id:
         headers["Location"] = job_location(entry.job_id)
-    dtype = configuration_dtype(entry.theory.shape)
-    opening = _npy_header(dtype, count) if form == "npy" else b""
+    slices = _follow(catalogue, queue, entry, offset, offset + count)
     if form == "npy":
+        dtype = configuration_dtype(entry.theory.shape)
+        opening = _npy_header(dtype, count)
         headers["Content-Length"] = str(len(opening) + count * dtype.itemsize)
-
-    async def body() -> AsyncIterator[bytes]:
-        yield opening
-        async for start, records in _follow(catalogue, queue, entry, offset, offset + count):
-            yield records.tobytes() if form == "npy" else await run_in_threadpool(_json_lines, start, records)
-
-    return ConfigurationStream(body(), headers=headers, media_type=_MEDIA_TYPES[form])
+        chunks = _as_npy(opening, slices)
+    else:
+        chunks = _as_json_lines(offset, slices)
+    return ConfigurationStream(chunks, request.app.state.stream_threads, headers, form)
 
 
-async def _follow(
+def _follow(
     catalogue: Catalogue, queue: JobQueue, entry: EnsembleEntry, start: int, stop: int
-) -> AsyncIterator[tuple[int, Records]]:
-    parts = Parts(entry, catalogue.ensembles.file(entry.id))
-
-    def read() -> Records | None:
-        latest = catalogue.ensembles.get(entry.id)
-        if (records := parts.read(start, stop)) is None:
-            queue.check_coming(latest)
-            catalogue.ensembles.check_present(latest)
-        return records
-
-    while start < stop:
-        if (records := await run_in_threadpool(read)) is None:
-            await asyncio.sleep(POLL_SECONDS)
-        else:
-            yield start, records
-            start += len(records)
+) -> Generator[Records | None]:
+    """From the parts that a checkpoint covers while the job runs, and from the file once there is one."""
+    shelf = catalogue.ensembles
+    while start < stop and not entry.ready:
+        with suppress(FileNotFoundError):  # the parts have just made way for the file
+            for batch in shelf.workspace(entry).read(start, min(stop, entry.available)):
+                yield batch.configurations
+                start += len(batch)
+        if start < stop:
+            yield None
+            queue.check_coming(entry := shelf.get(entry.id))
+    if start < stop:
+        yield from iterate_configurations(shelf.file(entry.id), start, stop)
 
 
 def _npy_header(dtype: np.dtype[np.void], count: int) -> bytes:
@@ -101,9 +120,22 @@ def _npy_header(dtype: np.dtype[np.void], count: int) -> bytes:
     return header.getvalue()
 
 
-def _json_lines(start: int, records: Records) -> bytes:
-    columns = zip(records["field"].tolist(), records["log_weight"].tolist(), records["chain"].tolist(), strict=True)
-    return b"".join(
-        to_json({"index": index, "field": field, "log_weight": log_weight, "chain": chain}, inf_nan_mode="null") + b"\n"
-        for index, (field, log_weight, chain) in enumerate(columns, start)
-    )
+def _as_npy(opening: bytes, slices: Generator[Records | None]) -> Chunks:
+    yield opening
+    for records in slices:
+        yield None if records is None else records.view(np.uint8).data
+
+
+def _as_json_lines(index: int, slices: Generator[Records | None]) -> Chunks:
+    for records in slices:
+        if records is None:
+            yield None
+            continue
+        for few in np.array_split(records, min(len(records), 1 + records.nbytes // _BYTES_PER_JSON_SLICE)):
+            columns = zip(few["field"].tolist(), few["log_weight"].tolist(), few["chain"].tolist(), strict=True)
+            lines = (
+                {"index": number, "field": field, "log_weight": log_weight, "chain": chain}
+                for number, (field, log_weight, chain) in enumerate(columns, index)
+            )
+            yield b"".join(to_json(line, inf_nan_mode="null") + b"\n" for line in lines)
+            index += len(few)

@@ -1,5 +1,6 @@
 """Files in and out, alike for models and ensembles."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,51 +9,76 @@ import anyio
 from fastapi import HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
 
 from scorefield.errors import InputError
-from scorefield.files.atomic import atomic_path
 from scorefield_service.api.dependencies import with_headers
 from scorefield_service.errors import ConflictError
 from scorefield_service.jobs.queue import JobQueue
-from scorefield_service.store.catalogue import AnyEntry, Shelf
+from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf
 from scorefield_service.store.rows import new_id
+from scorefield_service.store.workspace import publish
 
 UPLOAD = "the uploaded file"
 _BINARY = "application/octet-stream"
-BINARY_CONTENT = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
-BINARY_BODY = {"requestBody": {"required": True, **BINARY_CONTENT}}
+_BINARY_CONTENT = {"content": {_BINARY: {"schema": {"type": "string", "format": "binary"}}}}
+BINARY_BODY = {"requestBody": {"required": True, **_BINARY_CONTENT}}
 CREATED: dict[int | str, dict[str, Any]] = {201: with_headers(Location="The entry's URL.")}
+DOWNLOADED: dict[int | str, dict[str, Any]] = {
+    200: _BINARY_CONTENT,
+    206: _BINARY_CONTENT | {"description": "The part that `Range` asked for"},
+}
 
 
-def download(shelf: Shelf[AnyEntry], queue: JobQueue, entry_id: str) -> FileResponse:
+class Download(FileResponse):
+    """Starlette refuses a bad `Range` in plain text; this makes that a problem document like any other."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_unless_refused(message: Message) -> None:
+            if message.get("status", 200) >= 400:
+                size = Headers(raw=message["headers"]).get("content-range")
+                cause = "Range must be bytes=FIRST-LAST, within the file"
+                raise HTTPException(message["status"], cause, {"Content-Range": size} if size else None)
+            await send(message)
+
+        await super().__call__(scope, receive, send_unless_refused)
+
+
+def download(shelf: Shelf[AnyEntry], queue: JobQueue, entry_id: str) -> Download:
     if not (entry := shelf.get(entry_id)).ready:
         queue.check_coming(entry)
         raise ConflictError(f"{entry.id} is not ready: job {entry.job_id} is still to make it")
     shelf.check_present(entry)
-    return FileResponse(shelf.file(entry.id), media_type=_BINARY, filename=entry.id + shelf.suffix)
+    return Download(shelf.file(entry.id), media_type=_BINARY, filename=entry.id + shelf.suffix)
 
 
-async def upload(shelf: Shelf[AnyEntry], request: Request, describe: Callable[[Path], dict[str, Any]]) -> AnyEntry:
+async def upload(
+    catalogue: Catalogue, shelf: Shelf[AnyEntry], request: Request, describe: Callable[[Path], dict[str, Any]]
+) -> AnyEntry:
     """Store the request's body, if `describe` accepts it and gives the columns of its entry."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "send the file itself as the body, as curl --data-binary @FILE does")
-    entry_id = new_id()
-    try:
-        with atomic_path(shelf.file(entry_id), overwrite=False) as partial:
-            async with await anyio.open_file(partial, "wb") as file:
+    if (size := int(request.headers.get("content-length", 0))) > (free := catalogue.free_bytes):
+        raise HTTPException(413, f"the file has {size:,} bytes, and only {free:,} are free")
+
+    def keep(staged: Path) -> AnyEntry:
+        columns, file = describe(staged), shelf.file(entry_id := new_id())
+        with catalogue.engine.begin() as connection:
+            shelf.rows.insert(connection, id=entry_id, ready=True, **columns)
+            file.parent.mkdir(parents=True)
+            publish(staged, file)
+        return shelf.get(entry_id)
+
+    with catalogue.scratch() as folder:
+        folder.mkdir()
+        try:
+            async with await anyio.open_file(folder / "upload", "wb") as file:
                 async for chunk in request.stream():
                     await file.write(chunk)
-            columns = await run_in_threadpool(describe, partial)
-        return await run_in_threadpool(shelf.add_ready, entry_id, **columns)
-    except BaseException as error:
-        shelf.clear_folder(entry_id)
-        if isinstance(error, ClientDisconnect):
+                await file.flush()
+                await run_in_threadpool(os.fsync, file.wrapped.fileno())  # which is too slow for the transaction
+        except ClientDisconnect as error:
             raise InputError("the upload was cut off") from error
-        raise
-
-
-def delete(shelf: Shelf[AnyEntry], queue: JobQueue, entry_id: str) -> None:
-    entry = shelf.get(entry_id)
-    queue.check_unused(entry)
-    shelf.delete(entry)
+        return await run_in_threadpool(keep, folder / "upload")

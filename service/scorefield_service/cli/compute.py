@@ -6,14 +6,12 @@ from typing import Annotated
 import typer
 
 import scorefield
-from scorefield.specs.results import Estimate, Study
 from scorefield.specs.settings import DEFAULT_SAMPLES
 from scorefield_service.cli import options
 from scorefield_service.cli.progress import show_progress
-from scorefield_service.cli.report import print_result
+from scorefield_service.cli.report import conclude
 
 app = typer.Typer()
-UNRELIABLE = 3
 
 
 @app.command()
@@ -44,7 +42,7 @@ def run(
             overwrite=overwrite,
             on_progress=on_progress,
         )
-    _conclude(study, as_json)
+    conclude(study, as_json)
 
 
 @app.command()
@@ -77,7 +75,7 @@ def hmc(
             overwrite=overwrite,
             on_progress=on_progress,
         )
-    _conclude(scorefield.estimate(ensemble), as_json)
+    conclude(scorefield.estimate(ensemble), as_json)
 
 
 @app.command()
@@ -106,7 +104,7 @@ def train(
             overwrite=overwrite,
             on_progress=on_progress,
         )
-    print_result(model.training, as_json)
+    conclude(model.training, as_json)
 
 
 @app.command()
@@ -123,7 +121,7 @@ def sample(
     with show_progress() as on_progress:
         loaded = scorefield.load_model(model, device)
         ensemble = scorefield.sample(loaded, samples, seed=seed, out=out, overwrite=overwrite, on_progress=on_progress)
-    _conclude(scorefield.estimate(ensemble), as_json)
+    conclude(scorefield.estimate(ensemble), as_json)
 
 
 @app.command()
@@ -136,10 +134,4 @@ def estimate(
     """Analyse a stored ensemble."""
     from scorefield.files.ensemble_file import verify_ensemble
 
-    _conclude(scorefield.estimate(verify_ensemble(file, str(file))), as_json)
-
-
-def _conclude(result: Study | Estimate, as_json: bool) -> None:
-    print_result(result, as_json)
-    if not result.reliable:
-        raise typer.Exit(UNRELIABLE)
+    conclude(scorefield.estimate(verify_ensemble(file, str(file))), as_json)

@@ -1,33 +1,25 @@
 """The first study of `scorefield serve --example`, submitted and followed through the API as any client would."""
 
 import sys
+import time
 from contextlib import suppress
 
-import httpx
-
-from scorefield_service.api.jobs import EXAMPLES
+from scorefield_service.api.jobs import EXAMPLE_STUDY
 from scorefield_service.cli.progress import show_progress
 from scorefield_service.cli.report import print_result
-from scorefield_service.schemas import Job
+from scorefield_service.client import Client, UnavailableError
 
 
 def run_example(url: str) -> None:
     """The idempotency key makes this one job for each data folder; later starts print its table again."""
-    # The connection breaks when the user stops the server.
-    with suppress(httpx.TransportError), httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-        answer = client.post("/v1/jobs", json=EXAMPLES["study"]["value"], headers={"Idempotency-Key": "example"})
-        job = Job.model_validate(answer.raise_for_status().json())
+    with suppress(UnavailableError), Client(url) as client:
+        job = client.submit(EXAMPLE_STUDY, idempotency_key="example")
         print(f"The example study is {url}/v1/jobs/{job.id}", file=sys.stderr)
-
-        def follow() -> Job:
-            return Job.model_validate(client.get(f"/v1/jobs/{job.id}", params={"wait": 0.5}).json())
-
-        while job.status == "queued":  # the worker has its say before the bar appears
-            job = follow()
+        while not job.progress and not job.ended:  # the worker has its say before the bar appears
+            time.sleep(0.2)
+            job = client.job(job.id)
         with show_progress() as on_progress:
-            while not job.ended:
-                if (job := follow()).progress:
-                    on_progress(job.progress)
+            job = client.wait(job.id, on_progress=on_progress)
         if job.result:
             print_result(job.result)
         else:

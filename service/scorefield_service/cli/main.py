@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from scorefield.errors import InputError, ScorefieldError, describe_invalid
 from scorefield.version import __version__
-from scorefield_service.cli import compute, services
+from scorefield_service.cli import compute, jobs, services
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(compute.app)
 app.add_typer(services.app)
+app.add_typer(jobs.app)
 
 
 def _print_version(asked: bool) -> None:

@@ -44,8 +44,12 @@ class _Lines:
 
     def show(self, progress: Progress) -> None:
         if progress.stage != self._stage or time.monotonic() > self._due:
-            self._console.print(f"{progress.stage} {_detail(progress)}".rstrip())
+            self._console.print(describe_progress(progress))
             self._stage, self._due = progress.stage, time.monotonic() + _SECONDS_BETWEEN_LINES
+
+
+def describe_progress(progress: Progress) -> str:
+    return f"{progress.stage} {_detail(progress)}".rstrip()
 
 
 def _detail(progress: Progress) -> str:

@@ -1,5 +1,6 @@
 """Results on stdout, as tables for people or JSON for programs."""
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -7,7 +8,19 @@ from rich.table import Table
 from scorefield.specs.records import TrainingRecord
 from scorefield.specs.results import Estimate, Study
 
+UNRELIABLE = 3
 _SAMPLERS = {"diffusion": "Diffusion", "hmc": "HMC"}
+
+
+def conclude(result: Study | Estimate | TrainingRecord, as_json: bool) -> None:
+    """Print a command's result, and leave with the status that it calls for."""
+    print_result(result, as_json)
+    exit_if_unreliable(result)
+
+
+def exit_if_unreliable(result: Study | Estimate | TrainingRecord) -> None:
+    if not isinstance(result, TrainingRecord) and not result.reliable:
+        raise typer.Exit(UNRELIABLE)
 
 
 def print_result(result: Study | Estimate | TrainingRecord, as_json: bool = False) -> None:

@@ -1,18 +1,20 @@
-"""Submitting, reading and cancelling jobs. This side imports no worker code, and so no torch."""
+"""Submitting, reading, cancelling and resuming jobs."""
 
-from collections.abc import AsyncIterator
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
-from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowStatus
 
+from scorefield.files.ensemble_file import file_size
 from scorefield.physics.vacuum import check_resolvable
 from scorefield.specs.records import Method
 from scorefield.specs.results import Progress
 from scorefield.specs.theory import Theory
 from scorefield_service.errors import ConflictError, NotFoundError
+from scorefield_service.jobs.admission import check_room, check_size
+from scorefield_service.jobs.dispatch import Dispatch
+from scorefield_service.logs import log
 from scorefield_service.schemas import (
-    JOB_SPEC,
     AnySpec,
     Entry,
     EstimateSpec,
@@ -25,131 +27,143 @@ from scorefield_service.schemas import (
     StudySpec,
     TrainSpec,
 )
-from scorefield_service.store.catalogue import Catalogue
+from scorefield_service.settings import Settings
+from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf, discard
+from scorefield_service.store.database import OUTAGE
 from scorefield_service.store.rows import new_id
-from scorefield_service.store.tables import JOBS
+from scorefield_service.store.tables import ACTIVE, ENSEMBLES, EVENTS, HELD, JOBS
 
-APPLICATION = "scorefield"
-APPLICATION_VERSION = "1"
-"""Constant across releases: DBOS gives a job only to workers of the version that it began on."""
-QUEUE = "compute"
-WORKFLOW = "job"
-PROGRESS_STREAM = "progress"
-POLL_SECONDS = 0.1
-
-_UNTIL_RELEASED = 100 * 365 * 86_400
-_GAVE_UP = "its worker stopped too many times while running it"
-_STATUSES: dict[str, Status] = {
-    "DELAYED": "queued",
-    "ENQUEUED": "queued",
-    "PENDING": "running",
-    "SUCCESS": "succeeded",
-    "ERROR": "failed",
-    "MAX_RECOVERY_ATTEMPTS_EXCEEDED": "failed",
-    "CANCELLED": "cancelled",
-}
+_EVENTS_PER_READ = 500
 
 
 class JobQueue:
-    """Jobs run in the order of their submission. One whose input is still being made is held, and takes no worker."""
+    """A job whose input is still being made is held: it is queued, but has no turn and takes no worker."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-        self._client = DBOSClient(
-            system_database_engine=catalogue.engine,
-            serializer=DBOSPortableJSONSerializer(),
-            application_name=APPLICATION,
-            retry_connection_errors=False,
-        )
+    def __init__(self, catalogue: Catalogue, settings: Settings) -> None:
+        self._catalogue, self._jobs, self._settings = catalogue, catalogue.jobs, settings
+        self.dispatch = Dispatch(catalogue)
 
     def submit(self, spec: AnySpec, idempotency_key: str | None = None) -> Job:
         """Record the job, list what it will make and queue it, in one transaction. A known key gives its old job."""
-        if earlier := self._submitted_with(idempotency_key, spec):
-            return earlier
-        job_id, source = new_id(), self._source_of(spec)
-        if isinstance(source, Entry):
-            self.check_coming(source)
-        check_resolvable(source.theory)
-        options: EnqueueOptions = {
-            "queue_name": QUEUE,
-            "workflow_name": WORKFLOW,
-            "workflow_id": job_id,
-            "app_version": APPLICATION_VERSION,
-        }
-        if isinstance(source, Entry) and not source.ready:
-            options["delay_seconds"] = _UNTIL_RELEASED
-        try:
-            with self._catalogue.engine.begin() as connection:
-                self._record(connection, job_id, spec, source.theory, idempotency_key)
-                self._client.enqueue_in_transaction(connection, options, job_id)
-        except sa.exc.IntegrityError:
-            if simultaneous := self._submitted_with(idempotency_key, spec):
-                return simultaneous
-            raise
+        job_id = new_id()
+        with self._catalogue.database.exclusive() as connection:
+            if earlier := self._submitted_with(idempotency_key, spec):
+                return earlier
+            source = self._checked_source(spec)
+            theory = source.theory if source else spec.theory  # type: ignore[union-attr]
+            check_size(self._settings, theory, getattr(spec, "samples", 0))
+            check_resolvable(theory)
+            self._record(connection, job_id, spec, theory, source, idempotency_key)
+            if not source or source.ready:
+                self.dispatch.enqueue(connection, job_id)
+        log.info("Job submitted", job_id=job_id, kind=spec.kind)
         return self.get(job_id)
 
     def get(self, job_id: str) -> Job:
-        return self._with_status([self._catalogue.jobs.get(job_id)])[0]
+        return job_from(self._jobs.get(job_id))
 
-    def page(self, offset: int, limit: int) -> Page[Job]:
-        rows, total = self._catalogue.jobs.page(offset, limit)
-        return Page(items=self._with_status(rows), total=total)
+    def page(self, offset: int, limit: int, status: Status | None = None) -> Page[Job]:
+        rows, total = self._jobs.page(offset, limit, *([JOBS.c.status == status] if status else []))
+        return Page(items=[job_from(row) for row in rows], total=total)
+
+    def events(self, job_id: str, start: int) -> list[Progress]:
+        """The next reports from number `start` on, if there are any yet."""
+        wanted = sa.select(EVENTS.c.progress).where(EVENTS.c.job_id == job_id, EVENTS.c.number >= start)
+        with self._catalogue.engine.connect() as connection:
+            reports = connection.scalars(wanted.order_by(EVENTS.c.number).limit(_EVENTS_PER_READ))
+            return [Progress.model_validate(report) for report in reports]
 
     def cancel(self, job_id: str) -> Job:
-        """A running job stops at its next report of progress."""
-        if not self.get(job_id).ended:
-            self._client.cancel_workflow(job_id)
-        if (job := self.get(job_id)).status != "cancelled":
-            raise ConflictError(f"job {job_id} has already {job.status}")
-        return job
+        """A running job finds out at its next report of progress."""
+        job_id = self.get(job_id).id
+        with self._catalogue.engine.begin() as connection:
+            row = self._jobs.update(connection, job_id, ACTIVE, status="cancelled", ended_at=datetime.now(UTC))
+        if row is None:
+            if (job := self.get(job_id)).status in ("succeeded", "failed"):
+                raise ConflictError(f"job {job_id} has already {job.status}")
+            return job
+        log.info("Job cancelled", job_id=job_id)
+        if row["turn"] and not row["executor"]:
+            with suppress(*OUTAGE):
+                self.dispatch.withdraw(row["turn"])
+        return job_from(row)
 
-    async def progress(self, job_id: str, offset: int) -> AsyncIterator[Progress]:
-        """Every report from number `offset` on, until the job ends."""
-        stream = self._client.read_stream_async(
-            job_id, PROGRESS_STREAM, offset=offset, polling_interval_sec=POLL_SECONDS
-        )
-        async for report in stream:
-            yield Progress.model_validate(report)
+    def resume(self, job_id: str) -> Job:
+        """Queue a cancelled or failed job again. It goes on from its checkpoint."""
+        with self._catalogue.database.exclusive() as connection:
+            if not (job := self.get(job_id)).ended:
+                return job
+            if job.status == "succeeded":
+                raise ConflictError(f"job {job_id} has already succeeded")
+            try:
+                source = self._checked_source(job.spec)
+                if job.model_id:
+                    self._catalogue.models.get(job.model_id)
+                for ensemble_id in job.all_ensemble_ids:
+                    self._catalogue.ensembles.get(ensemble_id)
+            except NotFoundError as error:
+                raise ConflictError(f"job {job_id} needs what has been deleted: {error}") from error
+            check_room(self._settings, connection, 0, self._catalogue.free_bytes)
+            self._jobs.update(
+                connection, job_id, status="queued", turn=None, executor=None, error=None, ended_at=None, crashes=0
+            )
+            if not source or source.ready:
+                self.dispatch.enqueue(connection, job_id)
+        log.info("Job resumed", job_id=job_id)
+        return self.get(job_id)
 
     def check_coming(self, entry: Entry) -> None:
-        """Refuse a model or ensemble that is not ready and never will be."""
+        """Refuse a model or ensemble that is not ready, and whose job has stopped."""
         if not entry.ready and entry.job_id and (job := self.get(entry.job_id)).status in ("failed", "cancelled"):
             ending = f"failed: {job.error}" if job.error else "was cancelled"
             raise ConflictError(f"{entry.id} was never completed, as job {job.id} {ending}")
 
-    def check_unused(self, entry: Entry) -> None:
-        """Refuse a model or ensemble that a queued or running job reads or makes."""
-        for job in self._listed("DELAYED", "ENQUEUED", "PENDING"):
-            reads = (getattr(job.spec, name, None) for name in ("model_id", "ensemble_id"))
-            if job.id == entry.job_id or entry.id in reads:
-                raise ConflictError(f"job {job.id} needs {entry.id}: wait for the job, or cancel it")
+    def delete_entry(self, shelf: Shelf[AnyEntry], entry_id: str) -> None:
+        """Delete a model or ensemble, unless a queued or running job reads or makes it."""
+        with self._catalogue.scratch() as scratch, self._catalogue.database.exclusive() as connection:
+            entry = shelf.get(entry_id)
+            if jobs := self._jobs.where(ACTIVE, (JOBS.c.id == entry.job_id) | (JOBS.c.source_id == entry.id), limit=1):
+                raise ConflictError(f"job {jobs[0]['id']} needs {entry.id}: wait for the job, or cancel it")
+            shelf.rows.delete(connection, entry.id)
+            discard(shelf.file(entry.id).parent, scratch)
 
     def release_held(self) -> None:
         """Let held jobs run once their input is ready, or fail once it never will be."""
-        for job in self._listed("DELAYED"):
-            with suppress(NotFoundError):  # the job has just been cancelled, and its input deleted
-                source = self._source_of(job.spec)
-                if isinstance(source, Entry) and (source.ready or self.get(str(source.job_id)).ended):
-                    self._client.set_workflow_delay(job.id, delay_seconds=0)
+        maker = JOBS.alias("maker")
+        waiting = [
+            sa.exists().where(
+                table.c.id == JOBS.c.source_id,
+                ~table.c.ready,
+                table.c.job_id == maker.c.id,
+                maker.c.status.in_(("queued", "running")),
+            )
+            for table in (self._catalogue.models.rows.table, ENSEMBLES)
+        ]
+        for job in sorted(self._jobs.where(HELD, ~sa.or_(*waiting)), key=lambda job: job["created_at"]):
+            with self._catalogue.engine.begin() as connection:
+                self.dispatch.enqueue(connection, job["id"], HELD)
 
-    def hand_back(self, worker: str) -> None:
-        """Queue again the job of a worker that is stopping on request, without counting that against the job."""
-        for workflow in self._client.list_workflows(status="PENDING", executor_id=worker, load_input=False):
-            self._client.resume_workflow(workflow.workflow_id, queue_name=QUEUE)
-
-    def _listed(self, *statuses: str) -> list[Job]:
-        workflows = self._client.list_workflows(status=list(statuses), load_input=False, load_output=False)
-        return self._with_status(self._catalogue.jobs.where(JOBS.c.id.in_([each.workflow_id for each in workflows])))
-
-    def _source_of(self, spec: AnySpec) -> Entry | TrainSpec | HmcSpec | StudySpec:
-        """What gives a job its theory: the model or ensemble that it reads, or else its own settings."""
+    def _checked_source(self, spec: AnySpec) -> Entry | None:
+        """The model or ensemble that a job reads."""
+        source: Entry
         if isinstance(spec, SampleSpec):
-            return self._catalogue.models.get(spec.model_id)
-        if isinstance(spec, EstimateSpec):
-            return self._catalogue.ensembles.get(spec.ensemble_id)
-        return spec
+            source = self._catalogue.models.get(spec.model_id)
+        elif isinstance(spec, EstimateSpec):
+            source = self._catalogue.ensembles.get(spec.ensemble_id)
+        else:
+            return None
+        self.check_coming(source)
+        return source
 
-    def _record(self, connection: sa.Connection, job_id: str, spec: AnySpec, theory: Theory, key: str | None) -> None:
+    def _record(
+        self,
+        connection: sa.Connection,
+        job_id: str,
+        spec: AnySpec,
+        theory: Theory,
+        source: Entry | None,
+        key: str | None,
+    ) -> None:
         model_id = new_id() if isinstance(spec, StudySpec | TrainSpec) else None
         ensembles: dict[Method, str] = {}
         if isinstance(spec, StudySpec | SampleSpec):
@@ -161,42 +175,35 @@ class JobQueue:
         else:
             products = Products(model_id=model_id, ensemble_id=next(iter(ensembles.values()), None))
 
-        self._catalogue.jobs.insert(connection, id=job_id, spec=spec, products=products, idempotency_key=key)
+        samples = getattr(spec, "samples", 0)
+        size = file_size(theory, samples)
+        # The ensemble that is being finished exists both in parts and as a file.
+        check_room(self._settings, connection, (len(ensembles) + 1) * size, self._catalogue.free_bytes)
+        self._jobs.insert(
+            connection,
+            id=job_id,
+            spec=spec,
+            products=products,
+            idempotency_key=key,
+            source_id=source and source.id,
+            disk_bytes=len(ensembles) * size,
+        )
         if model_id:
             self._catalogue.models.rows.insert(connection, id=model_id, job_id=job_id, theory=theory)
-        if isinstance(spec, StudySpec | SampleSpec | HmcSpec):
-            for method, ensemble_id in ensembles.items():
-                self._catalogue.ensembles.rows.insert(
-                    connection, id=ensemble_id, job_id=job_id, theory=theory, method=method, samples=spec.samples
-                )
+        for method, ensemble_id in ensembles.items():
+            self._catalogue.ensembles.rows.insert(
+                connection, id=ensemble_id, job_id=job_id, theory=theory, method=method, samples=samples
+            )
 
     def _submitted_with(self, key: str | None, spec: AnySpec) -> Job | None:
-        if key is None or not (rows := self._catalogue.jobs.where(JOBS.c.idempotency_key == key)):
+        if key is None or not (rows := self._jobs.where(JOBS.c.idempotency_key == key)):
             return None
-        (job,) = self._with_status(rows)
-        drawn = set() if "seed" in spec.model_fields_set else {"seed"}
+        job, drawn = job_from(rows[0]), set() if "seed" in spec.model_fields_set else {"seed"}
         if job.spec.model_dump(exclude=drawn) != spec.model_dump(exclude=drawn):
             raise ConflictError(f"this Idempotency-Key belongs to job {job.id}, which has other settings")
         return job
 
-    def _with_status(self, rows: list[sa.RowMapping]) -> list[Job]:
-        if not rows:
-            return []
-        listed = self._client.list_workflows(workflow_ids=[row["id"] for row in rows], load_input=False)
-        workflows = {workflow.workflow_id: workflow for workflow in listed}
-        return [_job(row, workflows[row["id"]]) for row in rows]
 
-
-def _job(row: sa.RowMapping, workflow: WorkflowStatus) -> Job:
-    spec, status = JOB_SPEC.validate_python(row["spec"]), _STATUSES[workflow.status]
-    return Job(
-        **row["products"],
-        id=row["id"],
-        kind=spec.kind,
-        status=status,
-        spec=spec,
-        progress=row["progress"],
-        result=workflow.output,
-        error=str(workflow.error or _GAVE_UP) if status == "failed" else None,
-        created_at=row["created_at"],
-    )
+def job_from(row: sa.RowMapping) -> Job:
+    shown = {name: row[name] for name in ("id", "status", "spec", "progress", "result", "error", "created_at")}
+    return Job(**shown, **row["products"], kind=row["spec"]["kind"])

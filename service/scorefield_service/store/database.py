@@ -1,6 +1,10 @@
 """The one database, which holds both the catalogue and DBOS's queue."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import command
@@ -10,47 +14,130 @@ from dbos import DBOS
 from filelock import FileLock
 from pydantic_core import to_json
 
-from scorefield.errors import InputError
+from scorefield.errors import InputError, ScorefieldError
 from scorefield_service.settings import Settings
+from scorefield_service.store.rows import new_id
+from scorefield_service.store.tables import DATA_FOLDER
+
+OUTAGE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
+"""What a database raises that is down, full, locked, read-only, or has ended the session."""
+
+_PATIENCE_SECONDS = 10
+_ADVISORY_LOCK = int.from_bytes(b"scorefld")
 
 
-def database_url(settings: Settings) -> str:
-    embedded = sa.URL.create("sqlite", database=str(settings.data_dir.resolve() / "scorefield.sqlite"))
-    return settings.database_url or embedded.render_as_string()
+def describe_outage(error: Exception) -> str:
+    """The driver's own words, without the statement and its values."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
-def open_database(settings: Settings) -> sa.Engine:
-    """Create the data folder and the database if need be, and migrate it to this release."""
+class Database:
+    """Created if need be, and migrated to this release."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._turnstile = threading.Lock()
+        url = _url(settings)
+        self.url = url.render_as_string(hide_password=False)
+        try:
+            settings.data_dir.mkdir(parents=True, exist_ok=True)
+            if url.get_backend_name() == "sqlite":
+                with FileLock(settings.data_dir / "migration.lock"):  # SQLite does not wait to change its journal
+                    self.engine = _sqlite_engine(url)
+            else:
+                self.engine = _postgresql_engine(url)
+            self.check()
+            DBOS.migrate(self.url)
+            with self.exclusive() as connection:
+                _migrate(connection)
+                if settings.database_url:
+                    _check_pairing(connection, settings.data_dir)
+        except OSError as error:
+            raise InputError(f"cannot use {settings.data_dir} as the data folder: {error.strerror}") from error
+        except sa.exc.SQLAlchemyError as error:
+            raise ScorefieldError(f"cannot open the database: {describe_outage(error)}") from error
+        except CommandError as error:
+            raise InputError(f"the catalogue is from a later release: upgrade scorefield ({error})") from error
+
+    def check(self) -> None:
+        with self.engine.connect() as connection:
+            connection.execute(sa.select(1))
+
+    @contextmanager
+    def exclusive(self) -> Iterator[sa.Connection]:
+        """A transaction that overlaps no other such one in any process, for checks that must hold until it commits.
+
+        Threads wait their turn before they take a connection, so the block may read through other connections.
+        """
+        with self._turnstile, self.engine.begin() as connection:
+            if self.engine.dialect.name == "sqlite":
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+            yield connection
+
+
+def _url(settings: Settings) -> sa.URL:
+    if settings.database_url is None:
+        return sa.URL.create("sqlite", database=str(settings.data_dir.resolve() / "scorefield.sqlite"))
+    refusal = "SCOREFIELD_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
     try:
-        settings.data_dir.mkdir(parents=True, exist_ok=True)
-        with FileLock(settings.data_dir / "migration.lock"):
-            engine = _create_engine(database_url(settings))
-            _migrate(engine)
-            DBOS.migrate(database_url(settings))
-    except OSError as error:
-        raise InputError(f"cannot use {settings.data_dir} as the data folder: {error.strerror}") from error
-    except sa.exc.SQLAlchemyError as error:
-        raise InputError(f"cannot open the database: {getattr(error, 'orig', error)}") from error
-    except CommandError as error:
-        raise InputError(f"the catalogue is from a later release: upgrade scorefield ({error})") from error
-    return engine
+        url = sa.make_url(settings.database_url.get_secret_value().strip())
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError(refusal) from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InputError(refusal)
+    return url
 
 
-def _create_engine(url: str) -> sa.Engine:
-    sqlite = sa.make_url(url).get_backend_name() == "sqlite"
-    engine = sa.create_engine(
-        url, connect_args={"timeout": 30} if sqlite else {}, json_serializer=lambda value: to_json(value).decode()
+def _engine(url: sa.URL, **options: Any) -> sa.Engine:
+    return sa.create_engine(
+        url, pool_timeout=_PATIENCE_SECONDS, json_serializer=lambda value: to_json(value).decode(), **options
     )
-    if sqlite:
-        with engine.connect() as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # so that readers and the writer never block
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    engine = _engine(url, connect_args={"timeout": _PATIENCE_SECONDS})
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA foreign_keys=ON")  # DBOS deletes by cascade
+
+    with engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # so that readers and the writer never block
     return engine
 
 
-def _migrate(engine: sa.Engine) -> None:
-    with engine.begin() as connection:
-        if engine.dialect.name == "sqlite":
-            connection.exec_driver_sql("BEGIN IMMEDIATE")  # or the driver would commit each table on its own
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-        command.upgrade(config, "head")
+def _postgresql_engine(url: sa.URL) -> sa.Engine:
+    # Without these, a server that has vanished from the network is waited for until TCP gives up, for many minutes.
+    timeouts = {"connect_timeout": 5, "keepalives_idle": 5, "tcp_user_timeout": 1000 * _PATIENCE_SECONDS}
+    engine = _engine(url, connect_args=timeouts | dict(url.query), pool_pre_ping=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        """A process that freezes within a transaction must not keep its locks."""
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{_PATIENCE_SECONDS}s'")
+        connection.commit()
+
+    return engine
+
+
+def _migrate(connection: sa.Connection) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+def _check_pairing(connection: sa.Connection, folder: Path) -> None:
+    """A process without the shared volume would leave results where no one else can read them."""
+    marker = folder / "data-folder-id"
+    if (expected := connection.scalar(sa.select(DATA_FOLDER.c.id))) is None:
+        if not marker.exists():
+            marker.write_text(new_id(), encoding="ascii")
+        connection.execute(DATA_FOLDER.insert().values(id=marker.read_text(encoding="ascii")))
+    elif not marker.exists() or marker.read_text(encoding="ascii").strip() != expected:
+        raise InputError(
+            f"{folder} is not the data folder of this database, whose file {marker.name} holds {expected}: "
+            "give every API process and worker the same shared volume"
+        )

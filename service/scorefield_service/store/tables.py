@@ -41,18 +41,55 @@ def _entry_table(name: str, *columns: sa.Column[Any]) -> sa.Table:
     )
 
 
-# A job's status, result and error are those of the DBOS workflow with its id.
+def _count(name: str, kind: type[sa.types.TypeEngine[Any]] = sa.Integer) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, server_default="0")
+
+
 JOBS = _table(
     "jobs",
     sa.Column("spec", sa.JSON, nullable=False),
     sa.Column("products", sa.JSON, nullable=False),
-    sa.Column("progress", sa.JSON),
+    sa.Column("source_id", sa.String),  # the model or ensemble that it reads
     sa.Column("idempotency_key", sa.String, unique=True),
+    sa.Column("status", sa.String, nullable=False, server_default="queued"),
+    sa.Column("progress", sa.JSON),
+    sa.Column("result", sa.JSON),
+    sa.Column("error", sa.String),
+    sa.Column("ended_at", UtcDateTime),
+    sa.Column("turn", sa.String),  # the id of the one DBOS workflow that may run it
+    sa.Column("executor", sa.String),  # the worker process that has claimed that turn
+    _count("lease"),
+    _count("crashes"),  # in a row
+    _count("events"),
+    _count("seconds", sa.Float),  # spent on workers
+    _count("disk_bytes", sa.BigInteger),  # of its finished ensembles
+)
+sa.Index("ix_jobs_waiting", JOBS.c.status, JOBS.c.seconds)
+sa.Index("ix_jobs_held", JOBS.c.status, JOBS.c.turn)
+ACTIVE = JOBS.c.status.in_(("queued", "running"))
+HELD = (JOBS.c.status == "queued") & JOBS.c.turn.is_(None)
+
+EVENTS = sa.Table(
+    "events",
+    METADATA,
+    sa.Column("job_id", sa.String, sa.ForeignKey("jobs.id"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("progress", sa.JSON, nullable=False),
 )
 MODELS = _entry_table("models", sa.Column("training", sa.JSON))
 ENSEMBLES = _entry_table(
     "ensembles",
     sa.Column("method", sa.String, nullable=False),
     sa.Column("samples", sa.Integer, nullable=False),
+    _count("available"),
     sa.Column("estimate", sa.JSON),
 )
+WORKERS = _table(
+    "workers",
+    sa.Column("executor", sa.String, nullable=False),
+    sa.Column("host", sa.String, nullable=False),
+    sa.Column("process", sa.Integer, nullable=False),
+    sa.Column("device", sa.String, nullable=False),
+    sa.Column("heartbeat_at", UtcDateTime, nullable=False, default=lambda: datetime.now(UTC)),
+)
+DATA_FOLDER = _table("data_folder")

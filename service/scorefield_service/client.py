@@ -1,0 +1,228 @@
+"""A client of the HTTP service, which rides out restarts and broken connections.
+
+with Client("http://127.0.0.1:8000") as client:
+    job = client.submit({"kind": "hmc", "theory": {"shape": [8, 8], "kappa": 0.2705, "lambda": 0.022}})
+    for batch in client.batches(job.ensemble_id):
+        print(batch["field"].mean())
+    print(client.wait(job.id).result)
+"""
+
+import math
+import time
+import uuid
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+from pydantic_core import to_json
+
+from scorefield.ensemble import Records, configuration_dtype
+from scorefield.errors import InputError, ScorefieldError
+from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.specs.results import Estimate, OnProgress
+from scorefield_service.schemas import AnySpec, EnsembleEntry, Job, ModelEntry, Page, Status, WorkerEntry
+from scorefield_service.settings import ClientSettings
+
+_SECONDS_BETWEEN_TRIES = 0.5
+_TEMPORARY = (502, 503, 504)
+
+
+class ServiceError(ScorefieldError):
+    """The service has refused a request, and this is its reason."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class UnavailableError(ScorefieldError):
+    """The service has not answered for longer than the client's patience."""
+
+
+class Client:
+    """`url` and `token` default to `SCOREFIELD_URL` and `SCOREFIELD_API_TOKEN`.
+
+    While the service cannot be reached or answers 503, each call keeps trying for `patience` seconds.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 60) -> None:
+        settings = ClientSettings.with_options(url=url, api_token=token)
+        self.url, self.patience = settings.url, patience
+        headers = {"Authorization": f"Bearer {settings.api_token.get_secret_value()}"} if settings.api_token else {}
+        # A cluster's web proxy cannot reach this machine's loopback.
+        direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+        self._http = httpx.Client(
+            base_url=self.url, headers=headers, timeout=httpx.Timeout(60, connect=5), mounts=direct
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def submit(self, spec: AnySpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
+        """Queue a job, exactly once however often the request has to be repeated."""
+        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4()), "Content-Type": "application/json"}
+        body = dict(spec) if isinstance(spec, Mapping) else spec.model_dump(exclude_unset=True)
+        return Job.model_validate(self._json("POST", "/v1/jobs", content=to_json(body), headers=headers))
+
+    def job(self, job_id: str) -> Job:
+        return Job.model_validate(self._json("GET", _path("jobs", job_id)))
+
+    def jobs(self, *, status: Status | None = None, offset: int = 0, limit: int = 100) -> Page[Job]:
+        """Newest first."""
+        query = {"offset": offset, "limit": limit} | ({"status": status} if status else {})
+        return Page[Job].model_validate(self._json("GET", "/v1/jobs", params=query))
+
+    def wait(self, job_id: str, *, on_progress: OnProgress | None = None, timeout: float = math.inf) -> Job:
+        """The job once it has ended, whatever its status, or `TimeoutError` after `timeout` seconds."""
+        deadline, shown = time.monotonic() + timeout, None
+        while True:
+            wait = max(0.0, min(0.5 if on_progress else 30, deadline - time.monotonic()))
+            job = Job.model_validate(self._json("GET", _path("jobs", job_id), params={"wait": f"{wait:.3f}"}))
+            if on_progress and job.progress and job.progress != shown:
+                on_progress(shown := job.progress)
+            if job.ended:
+                return job
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"job {job_id} is still {job.status} after {timeout} s")
+
+    def cancel(self, job_id: str) -> Job:
+        return Job.model_validate(self._json("POST", _path("jobs", job_id) + "/cancel"))
+
+    def resume(self, job_id: str) -> Job:
+        return Job.model_validate(self._json("POST", _path("jobs", job_id) + "/resume"))
+
+    def workers(self) -> list[WorkerEntry]:
+        return Page[WorkerEntry].model_validate(self._json("GET", "/v1/workers")).items
+
+    def model(self, model_id: str) -> ModelEntry:
+        return ModelEntry.model_validate(self._json("GET", _path("models", model_id)))
+
+    def ensemble(self, ensemble_id: str) -> EnsembleEntry:
+        return EnsembleEntry.model_validate(self._json("GET", _path("ensembles", ensemble_id)))
+
+    def observables(self, ensemble_id: str) -> Estimate:
+        return Estimate.model_validate(self._json("GET", _path("ensembles", ensemble_id) + "/observables"))
+
+    def batches(self, ensemble_id: str, *, offset: int = 0, limit: int | None = None) -> Iterator[Records]:
+        """Arrays of records with `field`, `log_weight` and `chain`, as they are made: each once, and in order."""
+        entry, path = self.ensemble(ensemble_id), _path("ensembles", ensemble_id) + "/configurations"
+        dtype, stop = configuration_dtype(entry.theory.shape), entry.samples if limit is None else offset + limit
+        tries = _Tries(self)
+        while True:
+            with tries.attempt(), self._open("GET", path, params={"offset": offset, "limit": stop - offset}) as answer:
+                tries.reset()
+                for records in _records(answer, dtype):
+                    offset += len(records)
+                    yield records
+                    tries.reset()
+                return
+
+    def download_model(self, model_id: str, path: FilePath, *, overwrite: bool = False) -> None:
+        self._download(_path("models", model_id), path, overwrite)
+
+    def download_ensemble(self, ensemble_id: str, path: FilePath, *, overwrite: bool = False) -> None:
+        self._download(_path("ensembles", ensemble_id), path, overwrite)
+
+    def upload_model(self, path: FilePath) -> ModelEntry:
+        return ModelEntry.model_validate(self._upload("/v1/models", Path(path)))
+
+    def upload_ensemble(self, path: FilePath) -> EnsembleEntry:
+        return EnsembleEntry.model_validate(self._upload("/v1/ensembles", Path(path)))
+
+    def delete_model(self, model_id: str) -> None:
+        self._request("DELETE", _path("models", model_id))
+
+    def delete_ensemble(self, ensemble_id: str) -> None:
+        self._request("DELETE", _path("ensembles", ensemble_id))
+
+    def _download(self, entry_path: str, path: FilePath, overwrite: bool) -> None:
+        tries = _Tries(self)
+        with atomic_path(path, overwrite) as partial, partial.open("wb") as file:
+            while True:
+                rest = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
+                with tries.attempt(), self._open("GET", entry_path + "/file", headers=rest) as answer:
+                    if answer.status_code != 206:  # a server may answer a range with the whole
+                        file.seek(0)
+                    for chunk in answer.iter_bytes():
+                        file.write(chunk)
+                        tries.reset()
+                    return
+
+    def _upload(self, shelf_path: str, path: Path) -> Any:
+        """Tried only once, since a repeat could store the file twice. The answer comes after every byte is checked."""
+        once = _Tries(self, patience=0).attempt()
+        with path.open("rb") as file, once, self._open("POST", shelf_path, content=file, timeout=None) as answer:
+            answer.read()
+        return answer.json()
+
+    def _json(self, method: str, path: str, **options: Any) -> Any:
+        return self._request(method, path, **options).json()
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        tries = _Tries(self)
+        while True:
+            with tries.attempt(), self._open(method, path, **options) as answer:
+                answer.read()
+                return answer
+
+    @contextmanager
+    def _open(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        with self._http.stream(method, path, **options) as answer:
+            if not answer.is_success:
+                answer.read()
+                is_problem = answer.headers.get("content-type") == "application/problem+json"
+                detail = answer.json()["detail"] if is_problem else f"{answer.url} answers {answer.status_code}"
+                raise ServiceError(answer.status_code, detail)
+            yield answer
+
+
+class _Tries:
+    """Swallows temporary failures until they have lasted for the patience with no `reset` between."""
+
+    def __init__(self, client: Client, patience: float | None = None) -> None:
+        self._url, self._patience = client.url, client.patience if patience is None else patience
+        self.reset()
+
+    def reset(self) -> None:
+        self._failing_since: float | None = None
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.TransportError, ServiceError) as error:
+            if isinstance(error, ServiceError) and error.status not in _TEMPORARY:
+                raise
+            self._failing_since = self._failing_since or time.monotonic()
+            if time.monotonic() - self._failing_since >= self._patience:
+                raise UnavailableError(f"the service at {self._url} is not available: {error}") from error
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+def _path(shelf: str, entry_id: str) -> str:
+    if not entry_id.strip("."):
+        raise InputError(f"{entry_id!r} is not an id")
+    return f"/v1/{shelf}/{quote(entry_id, safe='')}"
+
+
+def _records(answer: httpx.Response, dtype: np.dtype[np.void]) -> Generator[Records]:
+    """The whole records of an `npy` stream as they arrive. Its header is one line of text after 10 bytes."""
+    waiting, in_header = bytearray(), True
+    for chunk in answer.iter_bytes():
+        waiting += chunk
+        if in_header and (end := waiting.find(b"\n", 10)) >= 0:
+            del waiting[: end + 1]
+            in_header = False
+        if not in_header and (size := len(waiting) - len(waiting) % dtype.itemsize):
+            yield np.frombuffer(waiting[:size], dtype)
+            del waiting[:size]

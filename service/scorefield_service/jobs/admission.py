@@ -1,0 +1,37 @@
+"""The limits on what is let in, each checked before any work is spent."""
+
+import sqlalchemy as sa
+
+from scorefield.errors import InputError
+from scorefield.specs.theory import Theory
+from scorefield_service.errors import ConflictError, QueueFullError
+from scorefield_service.settings import Settings
+from scorefield_service.store.tables import ACTIVE, JOBS
+
+
+def check_size(settings: Settings, theory: Theory, samples: int = 0) -> None:
+    if theory.volume > settings.max_sites:
+        raise InputError(
+            f"the lattice has {theory.volume:,} sites, and the limit is {settings.max_sites:,} (SCOREFIELD_MAX_SITES)"
+        )
+    if samples > settings.max_samples:
+        raise InputError(f"samples: {samples:,} is past the limit of {settings.max_samples:,} (SCOREFIELD_MAX_SAMPLES)")
+
+
+def check_room(settings: Settings, connection: sa.Connection, needed_bytes: int, free_bytes: int) -> None:
+    """Refuse one more job if the queue is full, or if the disk would not hold it beside those already let in."""
+    needed = f"the job needs {_gigabytes(needed_bytes)} of disk while it runs"
+    if needed_bytes > settings.max_job_disk:
+        raise InputError(f"{needed}, and the limit is {_gigabytes(settings.max_job_disk)} (SCOREFIELD_MAX_JOB_DISK)")
+    totals = sa.select(sa.func.count(), sa.func.coalesce(sa.func.sum(JOBS.c.disk_bytes), 0)).where(ACTIVE)
+    length, promised = map(int, connection.execute(totals).one())
+    if length >= settings.max_queue_length:
+        raise QueueFullError(f"the queue is full, with {length:,} jobs (SCOREFIELD_MAX_QUEUE_LENGTH): try again later")
+    if needed_bytes > max(0, free_bytes - promised):
+        raise ConflictError(
+            f"{needed}, and {_gigabytes(free_bytes)} are free, of which other jobs will take {_gigabytes(promised)}"
+        )
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.3f} GB"

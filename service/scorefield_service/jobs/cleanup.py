@@ -1,0 +1,42 @@
+"""Removing what no job will need again. A file is never removed merely because the catalogue does not know it."""
+
+import shutil
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from scorefield_service.errors import NotFoundError
+from scorefield_service.logs import log
+from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf, discard
+
+_STALE_SCRATCH_SECONDS = 3600
+
+
+def clean_up(catalogue: Catalogue, keep_days: float) -> None:
+    cutoff = datetime.now(UTC) - timedelta(days=keep_days)
+    _expire_workspaces(catalogue, catalogue.models, cutoff)
+    _expire_workspaces(catalogue, catalogue.ensembles, cutoff)
+    for path in catalogue.scratch_root.glob("*"):
+        with suppress(FileNotFoundError):
+            if time.time() - max(each.stat().st_ctime for each in (path, *path.iterdir())) > _STALE_SCRATCH_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _expire_workspaces(catalogue: Catalogue, shelf: Shelf[AnyEntry], cutoff: datetime) -> None:
+    """Those of finished files, and those of jobs that stopped before the cutoff and have not been resumed."""
+
+    def has_expired(entry_id: str) -> bool:
+        entry = shelf.get(entry_id)
+        ended_at = catalogue.jobs.get(str(entry.job_id))["ended_at"]
+        return ended_at is not None and (entry.ready or ended_at < cutoff)
+
+    for folder in shelf.root.glob("*/unfinished"):
+        entry_id = folder.parent.name
+        with suppress(NotFoundError):
+            if has_expired(entry_id):
+                with catalogue.scratch() as scratch, catalogue.database.exclusive() as connection:
+                    if has_expired(entry_id):  # now that it cannot be resumed meanwhile
+                        if shelf is catalogue.ensembles:
+                            shelf.rows.update(connection, entry_id, ~shelf.rows.table.c.ready, available=0)
+                        discard(folder, scratch)
+                        log.info("Checkpoint removed", job_id=shelf.get(entry_id).job_id)

@@ -1,0 +1,74 @@
+"""Turns: a job runs as one or more DBOS workflows, each until it ends or gives way to a shorter job.
+
+A turn is queued in the transaction that names it in the job's row, and a turn that the row does not name does
+nothing. So no order of cancelling, resuming and crashing can lose a job or give it two turns.
+"""
+
+import math
+from typing import Any
+
+import sqlalchemy as sa
+from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
+
+from scorefield_service.store.catalogue import Catalogue
+from scorefield_service.store.rows import Condition, new_id
+from scorefield_service.store.tables import JOBS
+
+APPLICATION = "scorefield"
+APPLICATION_VERSION = "1"
+"""Constant across releases: DBOS gives a workflow only to workers of the version that it was queued for."""
+QUEUE = "compute"
+WORKFLOW = "job"
+
+_SHORT_SECONDS = 5
+_GROWTH = 4
+
+
+def rank(seconds: float) -> int:
+    """0 for a job that has run for under 5 s, 1 for under 20 s, 2 for under 80 s, and so on. Lower ranks go first."""
+    return 0 if seconds < _SHORT_SECONDS else 1 + math.floor(math.log(seconds / _SHORT_SECONDS, _GROWTH))
+
+
+class Dispatch:
+    """The queue of turns, in the order of rank and then of arrival."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._jobs = catalogue.jobs
+        self._client = DBOSClient(
+            system_database_engine=catalogue.engine,
+            serializer=DBOSPortableJSONSerializer(),
+            application_name=APPLICATION,
+            retry_connection_errors=False,
+        )
+
+    def enqueue(self, connection: sa.Connection, job_id: str, *conditions: Condition, **values: Any) -> bool:
+        """Give a job a new turn if its row meets the conditions, and say whether it did."""
+        job = self._jobs.update(
+            connection, job_id, *conditions, status="queued", turn=new_id(), executor=None, **values
+        )
+        if job:
+            options: EnqueueOptions = {
+                "queue_name": QUEUE,
+                "workflow_name": WORKFLOW,
+                "workflow_id": job["turn"],
+                "app_version": APPLICATION_VERSION,
+                "priority": 1 + rank(job["seconds"]),
+            }
+            self._client.enqueue_in_transaction(connection, options, job_id)
+        return bool(job)
+
+    def withdraw(self, turn: str) -> None:
+        """Spare the workers a turn that would do nothing."""
+        self._client.cancel_workflow(turn)
+
+    def shorter_is_waiting(self, seconds: float) -> bool:
+        """Whether a job that has run for this long should give way."""
+        if not (own := rank(seconds)):
+            return False
+        shorter = JOBS.c.seconds < _SHORT_SECONDS * _GROWTH ** (own - 1)
+        return bool(self._jobs.where(JOBS.c.status == "queued", JOBS.c.turn.is_not(None), shorter, limit=1))
+
+    def forget_ended(self) -> None:
+        ended = ["SUCCESS", "ERROR", "CANCELLED"]
+        while turns := self._client.list_workflows(status=ended, limit=500, load_input=False, load_output=False):
+            self._client.delete_workflows([turn.workflow_id for turn in turns])
