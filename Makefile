@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint install
+.PHONY: run test lint lint-containers install
 
 run: install
 	@exec $(BIN)/scorefield serve --example $(ARGS)
@@ -14,6 +14,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-containers: export SCOREFIELD_API_TOKEN = unused
+lint-containers: export POSTGRES_PASSWORD = unused
+lint-containers: install
+	$(BIN)/hadolint docker/Dockerfile
+	docker-compose --file docker/compose.yaml config --quiet
+	docker-compose --file docker/compose.gpu.yaml config --quiet
+	$(BIN)/kubernetes-validate --strict docker/kubernetes/*.yaml docker/secret.example.yaml
 
 install: .venv/installed
 

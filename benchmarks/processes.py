@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 import httpx
 import psycopg
@@ -81,7 +82,7 @@ class ScratchDatabase:
         self._server_url, self._name = server_url, f"scorefield_{uuid.uuid4().hex}"
         self.url = sa.make_url(server_url).set(database=self._name).render_as_string(hide_password=False)
 
-    def __enter__(self) -> "ScratchDatabase":
+    def __enter__(self) -> Self:
         self._execute(f"CREATE DATABASE {self._name}")
         return self
 

@@ -51,6 +51,8 @@ class Settings(_Variables):
     """By default, the host's name and the worker's number on it."""
     worker_timeout: float = Field(default=30, ge=3)
     """Seconds without a heartbeat after which a worker counts as gone."""
+    heartbeat_file: Path | None = None
+    """A worker touches it every second, for a container's health check."""
     max_crashes: PositiveInt = 10
     keep_checkpoints_days: float = Field(default=7, ge=0, le=36_500)
     """For how long a cancelled or failed job can be resumed without losing work."""

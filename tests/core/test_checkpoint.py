@@ -77,3 +77,17 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
         file.write_bytes(damaged)
         with pytest.raises(scorefield.InputError, match="damaged"):
             read_checkpoint(file, torch.device("cpu"))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+def test_training_moves_between_devices(tmp_path):
+    chosen, file = TrainSettings(theory=CRITICAL, updates=300, seed=1), tmp_path / "checkpoint"
+    for device in map(torch.device, ("cuda", "cpu", "cuda")):
+        training = Training(chosen, device)
+        if file.exists():
+            training.restore(read_checkpoint(file, device))
+        for _ in range(100):
+            training.advance()
+        file.write_bytes(encode_checkpoint(training.state()))
+    assert training.finish().training.ess > 0.98

@@ -1,63 +1,23 @@
 import os
-import re
-import signal
-import subprocess
-import sys
-import time
 
-import httpx
 import pytest
 from fastapi.testclient import TestClient
 
+from benchmarks.processes import Command, ScratchDatabase
 from scorefield_service.api.app import create_app
 from scorefield_service.settings import Settings
-
-
-class Command:
-    """A `scorefield` process in a session of its own, as a shell would start it, with its output in a file."""
-
-    def __init__(self, log, *arguments):
-        self.log = log
-        with log.open("w") as output:
-            command = [sys.executable, "-m", "scorefield_service", *map(str, arguments)]
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
-
-    def expect(self, pattern, count=1):
-        """Wait until the output has matched `count` times, and give the matches."""
-        deadline = time.monotonic() + 180
-        while True:
-            ended = self.process.poll() is not None
-            if len(matches := re.findall(pattern, self.log.read_text())) >= count:
-                return matches
-            if ended or time.monotonic() > deadline:
-                pytest.fail(f"{pattern!r} never appeared in:\n{self.log.read_text()}")
-            time.sleep(0.05)
-
-    def client(self):
-        (url,) = self.expect(r"Serving at (\S+)")
-        return httpx.Client(base_url=url, timeout=180, trust_env=False)
-
-    def workers(self, count=1):
-        return [int(pid) for pid in self.expect(r"\(process (\d+)\) is ready", count)]
-
-    def interrupt(self):
-        """Press Ctrl-C, and give the exit status."""
-        if self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGINT)
-        return self.process.wait(30)
 
 
 def starter(tmp_path_factory):
     started = []
 
-    def start(*arguments):
-        started.append(Command(tmp_path_factory.mktemp("log") / "output", *arguments))
+    def start(*arguments, **settings):
+        started.append(Command(tmp_path_factory.mktemp("log") / "output", *arguments, **settings))
         return started[-1]
 
     yield start
     for command in started:
-        command.process.kill()
-        command.process.wait()
+        command.kill()
 
 
 start = pytest.fixture(starter, name="start")
@@ -65,7 +25,34 @@ start_for_module = pytest.fixture(starter, name="start_for_module", scope="modul
 
 
 @pytest.fixture
-def api(tmp_path):
-    """The API with no worker, so that jobs stay queued."""
-    with TestClient(create_app(Settings(data_dir=tmp_path)), base_url="http://localhost") as client:
+def postgres():
+    if not (server_url := os.environ.get("TEST_POSTGRES_URL")):
+        pytest.skip("TEST_POSTGRES_URL is not set")
+    with ScratchDatabase(server_url) as database:
+        yield database
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request):
+    """None stands for SQLite."""
+    return request.getfixturevalue("postgres") if request.param == "postgres" else None
+
+
+@pytest.fixture
+def open_api(tmp_path):
+    """Opens the API with given settings and no worker, so that jobs stay queued."""
+    apps = []
+
+    def open_api(**settings):
+        apps.append(create_app(Settings(**{"data_dir": tmp_path} | settings)))
+        return TestClient(apps[-1], base_url="http://localhost")
+
+    yield open_api
+    for app in apps:
+        app.state.catalogue.engine.dispose()
+
+
+@pytest.fixture
+def api(database, open_api):
+    with open_api(database_url=database and database.url) as client:
         yield client

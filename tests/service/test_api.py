@@ -6,23 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
 import scorefield
-from scorefield_service.settings import Settings
-from scorefield_service.store.catalogue import Catalogue
-from scorefield_service.store.tables import METADATA
-from tests.theories import CRITICAL
-
-THEORY = CRITICAL.model_dump(mode="json")
-HMC = {"kind": "hmc", "theory": THEORY, "samples": 100}
-
-
-def assert_problem(response, status, cause):
-    assert response.status_code == response.json()["status"] == status
-    assert response.headers["content-type"] == "application/problem+json"
-    assert cause in response.json()["detail"]
+from tests.service.helpers import HMC, THEORY, assert_problem
 
 
 def test_a_job_names_its_seed_and_products_from_submission(api):
@@ -51,7 +37,7 @@ def test_a_job_names_its_seed_and_products_from_submission(api):
         ({"theory": THEORY}, 422, "kind: Field required"),
         ([HMC], 422, "body: "),
         ({"kind": "sample", "model_id": "../nothing"}, 404, "no model with the id '../nothing'"),
-        ({"kind": "estimate", "ensemble_id": "nothing"}, 404, "no ensemble"),
+        ({"kind": "estimate", "ensemble_id": "no\0thing"}, 404, "no ensemble"),
     ],
 )
 def test_a_bad_job_is_refused_and_leaves_nothing(api, body, status, cause):
@@ -71,6 +57,7 @@ def test_a_body_that_is_not_json_is_named(api):
         "GET jobs/x",
         "GET jobs/x/events",
         "POST jobs/x/cancel",
+        "POST jobs/x/resume",
         "GET models/x/file",
         "POST models/x/samples",
         "DELETE models/x",
@@ -97,7 +84,7 @@ def test_an_idempotency_key_gives_one_job(api):
 
 def test_an_unknown_query_parameter_is_refused(api):
     assert_problem(api.post("/v1/models/x/samples?samples=5"), 422, "samples: unknown query parameter")
-    assert_problem(api.get("/v1/jobs?status=running"), 422, "takes offset, limit")
+    assert_problem(api.get("/v1/jobs?state=running"), 422, "takes offset, limit, status")
 
 
 def test_a_file_that_has_gone_from_the_data_folder_is_named(api, ensemble_file, tmp_path):
@@ -115,6 +102,8 @@ def test_lists_are_paged_from_the_newest(api):
     page = api.get("/v1/jobs", params={"offset": 1, "limit": 2}).json()
     assert ([job["id"] for job in page["items"]], page["total"]) == ([ids[3], ids[2]], 5)
     assert api.get("/v1/jobs", params={"offset": 9}).json()["items"] == []
+    api.post(f"/v1/jobs/{ids[1]}/cancel")
+    assert [job["id"] for job in api.get("/v1/jobs", params={"status": "cancelled"}).json()["items"]] == [ids[1]]
 
 
 def test_what_a_job_needs_cannot_be_deleted_until_it_is_cancelled(api, model_file):
@@ -128,6 +117,16 @@ def test_what_a_job_needs_cannot_be_deleted_until_it_is_cancelled(api, model_fil
     assert_problem(api.get(f"{paths[1]}/configurations"), 409, "was cancelled")
     assert [api.delete(path).status_code for path in paths] == [204, 204]
     assert [api.get(path).status_code for path in paths] == [404, 404]
+    assert_problem(api.post(f"/v1/jobs/{job['id']}/resume"), 409, "has been deleted")
+
+
+def test_a_delete_and_a_submission_never_both_win(api, model_file):
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(10):
+            model = api.post("/v1/models", content=model_file.read_bytes()).json()["id"]
+            submission = pool.submit(api.post, "/v1/jobs", json={"kind": "sample", "model_id": model})
+            deletion = pool.submit(api.delete, f"/v1/models/{model}")
+            assert (submission.result().status_code, deletion.result().status_code) in [(202, 409), (404, 204)]
 
 
 @pytest.mark.parametrize(("shelf", "fixture"), [("models", "model_file"), ("ensembles", "ensemble_file")])
@@ -136,13 +135,15 @@ def test_an_upload_comes_back_whole_and_a_damaged_one_leaves_nothing(api, shelf,
     for damaged in (b"", content[:-100], content[:-20_000] + bytes(100) + content[-19_900:]):
         assert_problem(api.post(f"/v1/{shelf}", content=damaged), 422, "the uploaded file is damaged")
     assert_problem(api.post(f"/v1/{shelf}", files={"file": content}), 415, "--data-binary")
-    assert not list((tmp_path / shelf).iterdir())
+    assert not list(tmp_path.glob("*/*"))
 
     response = api.post(f"/v1/{shelf}", content=content)
     assert (response.status_code, response.json()["theory"]) == (201, THEORY)
     assert api.get(f"{response.headers['location']}/file").content == content
+    assert api.get(f"{response.headers['location']}/file", headers={"Range": "bytes=9-"}).content == content[9:]
+    assert_problem(api.get(f"{response.headers['location']}/file", headers={"Range": "bytes=9999999-"}), 416, "Range")
     api.delete(response.headers["location"])
-    assert not list((tmp_path / shelf).iterdir())
+    assert not list(tmp_path.glob("*/*"))
 
 
 @pytest.mark.parametrize("window", [{}, {"offset": 1990}, {"offset": 5, "limit": 7}, {"offset": 2001}, {"limit": 9999}])
@@ -164,14 +165,6 @@ def test_both_streams_give_the_files_configurations(api, ensemble_file, window):
     assert_problem(api.get(path, params={"offset": 2002}), 422, "past the end")
 
 
-@pytest.mark.parametrize(
-    "header", [{"Host": "rebound.example"}, {"Origin": "https://other.example"}, {"Origin": "null"}]
-)
-def test_a_web_page_from_elsewhere_cannot_submit(api, header):
-    assert_problem(api.post("/v1/jobs", json=HMC, headers=header), 403, "this service")
-    assert api.post("/v1/jobs", json=HMC, headers={"Origin": "http://localhost"}).status_code == 202
-
-
 def test_the_openapi_examples_are_accepted(api):
     body = api.get("/openapi.json").json()["paths"]["/v1/jobs"]["post"]["requestBody"]
     ids = {}
@@ -180,10 +173,3 @@ def test_the_openapi_examples_are_accepted(api):
         assert (job.status_code, job.json()["kind"]) == (202, kind)
         ids |= {key.upper(): job.json()[key] for key in ("model_id", "ensemble_id") if job.json()[key]}
     assert api.get("/v1/jobs").json()["total"] == 5
-
-
-def test_migrations_build_the_tables_that_the_code_expects(tmp_path):
-    options = {"include_name": lambda name, kind, _: kind != "table" or name in METADATA.tables}
-    with Catalogue(Settings(data_dir=tmp_path / "odd ?name% 20")).engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection, opts=options), METADATA) == []
-    assert [path.name for path in tmp_path.iterdir()] == ["odd ?name% 20"]

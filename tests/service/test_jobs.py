@@ -2,16 +2,18 @@
 
 import io
 import json
+import re
 
 import httpx
 import numpy as np
 import pytest
 
 import scorefield
+from benchmarks.processes import wait_until
 from benchmarks.reference import REFERENCE
+from tests.service.helpers import ENDLESS_HMC, THEORY
 from tests.theories import CRITICAL
 
-THEORY = CRITICAL.model_dump(mode="json")
 pytestmark = pytest.mark.xdist_group("one server")
 
 
@@ -27,7 +29,9 @@ def client(start_for_module, data_dir):
     with server.client() as client:
         yield client
     assert (server.interrupt(), worker.interrupt()) == (0, 0)
-    assert "Traceback" not in server.log.read_text() + worker.log.read_text()
+    records = [json.loads(line) for command in (server, worker) for line in command.log.read_text().splitlines()]
+    assert not [record for record in records if record["level"] == "error" and "exception" in record]
+    assert all("job_id" in record for record in records if record["event"].startswith("Job"))
 
 
 def submit(client, **spec):
@@ -98,7 +102,7 @@ def test_an_estimate_job_analyses_an_upload(client, ensemble_file):
 
 
 def test_cancelling_aborts_the_stream_and_frees_the_worker(client, data_dir):
-    job = submit(client, kind="hmc", theory=THEORY, samples=1_000_000, thinning=100)
+    job = submit(client, **ENDLESS_HMC)
     waiting = submit(client, kind="estimate", ensemble_id=job["ensemble_id"])
     with client.stream("GET", f"/v1/ensembles/{job['ensemble_id']}/configurations?format=ndjson") as stream:
         lines = stream.iter_lines()
@@ -108,11 +112,53 @@ def test_cancelling_aborts_the_stream_and_frees_the_worker(client, data_dir):
             list(lines)
     assert "was cancelled" in finished(client, waiting)["error"]
     assert finished(client, submit(client, kind="hmc", theory=THEORY, samples=10))["status"] == "succeeded"
-    assert not [path for path in (data_dir / "ensembles" / job["ensemble_id"]).rglob("*") if path.is_file()]
+    assert client.delete(f"/v1/ensembles/{job['ensemble_id']}").status_code == 204
+    assert not (data_dir / "ensembles" / job["ensemble_id"]).exists()
 
 
-def test_a_failed_job_names_its_cause(client):
-    job = finished(client, submit(client, kind="hmc", theory=THEORY | {"shape": [1024, 1024]}, samples=10_000_000))
-    assert (job["status"], job["result"]) == ("failed", None)
-    assert "GB are needed" in job["error"]
-    assert "GB are needed" in client.get(f"/v1/ensembles/{job['ensemble_id']}/configurations").json()["detail"]
+def test_a_cancelled_job_resumes_to_the_same_result(client):
+    job = submit(client, kind="hmc", theory=THEORY, samples=2000, thinning=25, seed=1)
+    path = f"/v1/ensembles/{job['ensemble_id']}"
+    client.get(f"{path}/configurations?limit=1")
+    client.post(f"/v1/jobs/{job['id']}/cancel").raise_for_status()
+    finished(client, submit(client, kind="hmc", theory=THEORY, samples=10))
+    kept, seen = client.get(path).json()["available"], len(events(client.get(f"/v1/jobs/{job['id']}/events"))) - 1
+    assert 0 < kept < 2000
+
+    assert client.post(f"/v1/jobs/{job['id']}/resume").json()["status"] in ("queued", "running")
+    expected = scorefield.estimate(scorefield.run_hmc(CRITICAL, 2000, thinning=25, seed=1, device="cpu"))
+    assert scorefield.Estimate(**finished(client, job)["result"]).observables == expected.observables
+    first_after = json.loads(events(client.get(f"/v1/jobs/{job['id']}/events"))[seen]["data"])
+    assert (first_after["stage"], first_after["completed"] >= kept) == ("hmc", True)
+    assert client.post(f"/v1/jobs/{job['id']}/resume").status_code == 409
+
+
+def test_a_short_job_gets_past_a_long_training(client, model_file):
+    model = client.post("/v1/models", content=model_file.read_bytes()).json()["id"]
+    training = submit(client, kind="train", theory=THEORY, max_seconds=3600)
+    assert finished(client, submit(client, kind="sample", model_id=model, samples=100))["status"] == "succeeded"
+    wait_until(lambda: client.get("/v1/workers").json()["items"][0]["job_id"] == training["id"])
+
+    (worker,) = client.get("/v1/workers").json()["items"]
+    assert (worker["device"], worker["alive"]) == ("cpu", True)
+    assert f'scorefield_worker_busy{{device="cpu",worker="{worker["id"]}"}} 1.0' in client.get("/metrics").text
+    client.post(f"/v1/jobs/{training['id']}/cancel")
+    *reports, _ = events(client.get(f"/v1/jobs/{training['id']}/events"))
+    updates = [json.loads(report["data"])["completed"] for report in reports]
+    assert updates == sorted(updates)
+
+
+def test_readers_that_stall_or_leave_hold_nothing(client):
+    def open_requests():
+        return float(re.search(r"^scorefield_http_open_requests (.*)", client.get("/metrics").text, re.MULTILINE)[1])
+
+    job = submit(client, kind="hmc", theory=THEORY | {"shape": [32, 32], "kappa": 0.2}, samples=5000)
+    with client.stream("GET", f"/v1/ensembles/{job['ensemble_id']}/configurations"):
+        assert finished(client, job)["status"] == "succeeded"
+        assert open_requests() == 2
+    job = submit(client, **ENDLESS_HMC)
+    for path in (f"ensembles/{job['ensemble_id']}/configurations?offset=999999", f"jobs/{job['id']}/events"):
+        with client.stream("GET", f"/v1/{path}"):
+            pass
+    wait_until(lambda: open_requests() == 1)
+    client.post(f"/v1/jobs/{job['id']}/cancel")

@@ -9,6 +9,7 @@ import pytest
 from filelock import FileLock
 
 import scorefield
+from benchmarks.processes import wait_until
 from tests.theories import CRITICAL
 
 
@@ -74,6 +75,7 @@ def test_a_job_that_waits_for_another_takes_no_worker_and_leftovers_go(start, tm
         dependent = submit(kind="estimate", ensemble_id=long["ensemble_id"])
         client.get(f"/v1/ensembles/{long['ensemble_id']}/configurations?limit=1")
         workers.append(start("worker", "--data-dir", tmp_path))
+        workers[-1].workers()
         assert status(submit(kind="hmc", theory=CRITICAL.model_dump(), samples=10), wait=170) == "succeeded"
         assert (status(long), status(dependent)) == ("running", "queued")
 
@@ -81,16 +83,23 @@ def test_a_job_that_waits_for_another_takes_no_worker_and_leftovers_go(start, tm
         assert status(long) == "queued"
         client.post(f"/v1/jobs/{long['id']}/cancel")
         folder = tmp_path / "ensembles" / long["ensemble_id"]
-        assert list(folder.iterdir())
-        start("worker", "--data-dir", tmp_path)
+        assert (folder / "unfinished/checkpoint.safetensors").exists()
+        assert client.get("/v1/workers").json()["items"] == []
+        start("worker", "--data-dir", tmp_path, keep_checkpoints_days=0)
         assert status(dependent, wait=170) == "failed"
-        status(submit(kind="hmc", theory=CRITICAL.model_dump(), samples=10), wait=170)
-        assert not folder.exists()
+        wait_until(lambda: not list(folder.iterdir()))
+        assert client.get(f"/v1/ensembles/{long['ensemble_id']}").json()["available"] == 0
 
 
 def test_a_missing_device_stops_the_server(start, tmp_path):
     server = start("serve", "--port", 0, "--data-dir", tmp_path, "--device", "cuda:99")
     server.expect("Error: device cuda:99 is not available")
+    assert server.process.wait(30) == 2
+
+
+def test_the_network_is_refused_without_a_token(start, tmp_path):
+    server = start("serve", "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path)
+    server.expect("Error: .* set SCOREFIELD_API_TOKEN")
     assert server.process.wait(30) == 2
 
 

@@ -37,7 +37,7 @@ class ServiceState(Collector):
     def _from_database(self) -> Iterator[Metric]:
         with self._catalogue.engine.connect() as connection:
             rows = connection.execute(sa.select(JOBS.c.status, sa.func.count()).group_by(JOBS.c.status))
-            counts = dict.fromkeys(get_args(Status), 0) | dict(rows.tuples().all())
+            counts = dict.fromkeys(get_args(Status), 0) | dict(rows.all())
         jobs = GaugeMetricFamily("scorefield_jobs", "Jobs by status", labels=["status"])
         for status, count in counts.items():
             jobs.add_metric([status], count)

@@ -68,11 +68,19 @@ def answer_errors_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     def unroutable(request: Request, error: HTTPException) -> Response:
+        if error.status_code == 405:  # FastAPI names the methods of only the first route on the path
+            return problem(
+                405, error.detail, {"Allow": _methods_at(app, getattr(request.scope.get("route"), "path", ""))}
+            )
         return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(Exception)
     def crashed(request: Request, error: Exception) -> Response:
         return problem(500, "the server met an error, which its log shows")
+
+
+def _methods_at(app: FastAPI, path: str) -> str:
+    return ", ".join(app.openapi()["paths"].get(path, ["get"])).upper()
 
 
 def _as_sent(cause: dict[str, Any], kind: object) -> dict[str, Any]:

@@ -5,6 +5,7 @@ nothing. So no order of cancelling, resuming and crashing can lose a job or give
 """
 
 import math
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -69,6 +70,7 @@ class Dispatch:
         return bool(self._jobs.where(JOBS.c.status == "queued", JOBS.c.turn.is_not(None), shorter, limit=1))
 
     def forget_ended(self) -> None:
-        ended = ["SUCCESS", "ERROR", "CANCELLED"]
-        while turns := self._client.list_workflows(status=ended, limit=500, load_input=False, load_output=False):
+        """Not at once, since a worker that wakes from a freeze looks up how its turn has ended."""
+        ended, long_ago = ["SUCCESS", "ERROR", "CANCELLED"], (datetime.now(UTC) - timedelta(days=1)).isoformat()
+        while turns := self._client.list_workflows(status=ended, completed_before=long_ago, limit=500):
             self._client.delete_workflows([turn.workflow_id for turn in turns])

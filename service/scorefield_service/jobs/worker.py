@@ -97,6 +97,8 @@ class Worker:
         log.info(f"{self._id} (process {os.getpid()}) is ready on {self._device} for {self._settings.data_dir}")
 
     def _keep_watch(self) -> None:
+        if self._settings.heartbeat_file:
+            self._settings.heartbeat_file.touch()
         try:
             self._roster.beat()
             self._roster.drop_silent()

@@ -1,0 +1,143 @@
+"""The Python client and `scorefield jobs`, against a real service with a token."""
+
+import json
+import re
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+import scorefield
+from scorefield_service.client import Client, ServiceError, UnavailableError
+from scorefield_service.schemas import HmcSpec
+from tests.service.helpers import ENDLESS_HMC, HMC
+from tests.theories import CRITICAL
+
+pytestmark = pytest.mark.xdist_group("one server with a token")
+
+
+@pytest.fixture(scope="module")
+def url(start_for_module, tmp_path_factory):
+    arguments = ("--port", 0, "--device", "cpu", "--data-dir", tmp_path_factory.mktemp("data"))
+    return start_for_module("serve", *arguments, api_token="secret").url
+
+
+@pytest.fixture
+def client(url):
+    with Client(url, "secret") as client:
+        yield client
+
+
+@pytest.fixture
+def jobs(start, url):
+    def jobs(*arguments):
+        command = start("jobs", *arguments, url=url, api_token="secret")
+        return command.process.wait(170), command.log.read_text()
+
+    return jobs
+
+
+@pytest.fixture
+def flaky(monkeypatch):
+    """Every body breaks off after 50,001 bytes, and the answer to the first submission is lost."""
+    handle, lost = httpx.HTTPTransport.handle_request, []
+
+    class Broken(httpx.SyncByteStream):
+        def __init__(self, stream):
+            self.stream, self.close = stream, stream.close
+
+        def __iter__(self):
+            left = 50_001
+            for chunk in self.stream:
+                yield chunk[:left]
+                if (left := left - len(chunk)) < 0:
+                    raise httpx.ReadError("connection reset")
+
+    def handle_badly(transport, request):
+        response = handle(transport, request)
+        if request.method == "POST" and not lost:
+            lost.append(response.close())
+            raise httpx.ReadError("connection reset")
+        response.stream = Broken(response.stream)
+        return response
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", handle_badly)
+
+
+@pytest.mark.usefixtures("flaky")
+def test_broken_connections_repeat_and_drop_nothing(client, ensemble_file, tmp_path):
+    before, reports = client.jobs().total, []
+    job = client.submit(HmcSpec(kind="hmc", theory=CRITICAL, samples=2001, seed=1))
+    expected = scorefield.read_configurations(ensemble_file)
+    assert np.array_equal(np.concatenate(list(client.batches(job.ensemble_id))), expected)
+    assert np.array_equal(np.concatenate(list(client.batches(job.ensemble_id, offset=5, limit=900))), expected[5:905])
+    assert client.wait(job.id, on_progress=reports.append).result == client.observables(job.ensemble_id)
+    assert (reports[-1].stage, client.jobs().total) == ("analysis", before + 1)
+    client.download_ensemble(job.ensemble_id, tmp_path / "copy.h5")
+    assert np.array_equal(scorefield.read_configurations(tmp_path / "copy.h5"), expected)
+
+
+def test_files_go_up_and_come_down(client, model_file, tmp_path):
+    model = client.upload_model(model_file)
+    client.download_model(model.id, copy := tmp_path / "copy")
+    assert copy.read_bytes() == model_file.read_bytes()
+    with pytest.raises(scorefield.InputError, match="already exists"):
+        client.download_model(model.id, copy)
+    client.delete_model(model.id)
+    with pytest.raises(ServiceError, match="no model"):
+        client.download_model(model.id, copy, overwrite=True)
+    assert copy.read_bytes() == model_file.read_bytes()
+
+
+def test_refusals_carry_their_reason(client, url):
+    with Client(url, "guess") as stranger, pytest.raises(ServiceError, match="token is wrong") as refusal:
+        stranger.jobs()
+    assert refusal.value.status == 401
+    with pytest.raises(ServiceError, match=r"no job with the id 'a\?b#c'"):
+        client.job("a?b#c")
+
+    job = client.submit(ENDLESS_HMC)
+    with pytest.raises(TimeoutError):
+        client.wait(job.id, timeout=0.1)
+    batches = client.batches(job.ensemble_id)
+    next(batches)
+    client.cancel(job.id)
+    with pytest.raises(ServiceError, match="was cancelled"):
+        list(batches)
+
+
+def test_patience_ends(start, tmp_path):
+    server = start("serve", "--port", 0, "--workers", 0, "--data-dir", tmp_path)
+    with Client(server.url, patience=0.1) as client:
+        server.kill()
+        with pytest.raises(UnavailableError, match=server.url):
+            client.jobs()
+
+
+def test_the_jobs_commands(jobs, tmp_path):
+    (file := tmp_path / "job.json").write_text(json.dumps(ENDLESS_HMC), encoding="utf-16")
+    job_id = jobs("submit", file)[1].strip()
+    assert "status: cancelled" in jobs("cancel", job_id)[1]
+    assert re.search(f"{job_id} +hmc +cancelled", jobs("list", "--status", "cancelled")[1])
+    status, output = jobs("watch", job_id)
+    assert (status, "was cancelled" in output) == (1, True)
+    assert json.loads(jobs("resume", job_id, "--json")[1])["status"] in ("queued", "running")
+    jobs("cancel", job_id)
+    assert jobs("show", "nothing") == (2, "Error: there is no job with the id 'nothing'\n")
+
+    toml = 'kind = "hmc"\r\nsamples = 50\r\n[theory]\r\nshape = [4, 4]\r\nkappa = 0.25\r\nlambda = 0.022\r\n'
+    (file := tmp_path / "job.toml").write_text(toml, encoding="utf-8-sig")
+    status, output = jobs("submit", file, "--watch")
+    assert (status, "UNRELIABLE" in output) == (3, True)
+    file.write_text(json.dumps(HMC))
+    assert "is not TOML" in jobs("submit", file)[1]
+
+
+def test_the_client_page_runs(url, monkeypatch, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/client.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCOREFIELD_URL", url)
+    monkeypatch.setenv("SCOREFIELD_API_TOKEN", "secret")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert scorefield.estimate(scorefield.load_ensemble("draws.h5")).reliable

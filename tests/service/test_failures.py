@@ -1,0 +1,87 @@
+"""What goes wrong under real workers: crashes, freezes, a full disk, no memory."""
+
+import os
+import signal
+
+import psutil
+import pytest
+import safetensors.numpy
+
+import scorefield
+from benchmarks.faults import run_faults
+from benchmarks.processes import wait_until
+from scorefield.files.model_file import encode_model
+from scorefield_service.client import Client
+from tests.service.helpers import ENDLESS_HMC, HMC, THEORY
+from tests.theories import CRITICAL
+
+
+@pytest.fixture
+def serve(start, tmp_path):
+    def serve(**settings):
+        server = start("serve", "--port", 0, "--data-dir", tmp_path, "--device", "cpu", **settings)
+        return server, Client(server.url)
+
+    return serve
+
+
+def test_one_of_each_fault_loses_no_job_and_changes_no_result(database, tmp_path):
+    summary, wrong = run_faults(tmp_path, count=9, seed=1, database=database)
+    assert wrong == []
+    assert "went on 0 times" not in summary
+
+
+def test_a_job_that_keeps_crashing_its_worker_fails_with_that_reason(serve):
+    server, client = serve(max_crashes=2)
+    job = client.submit(ENDLESS_HMC)
+    for count in (1, 2):
+        server.expect("Job (?:started|continued)", count)
+        os.kill(server.workers(count)[-1], signal.SIGKILL)
+    assert "crashed 2 times in a row" in client.wait(job.id).error
+    assert client.wait(client.submit(HMC).id).status == "succeeded"
+
+
+def test_a_worker_outlives_a_full_disk_no_memory_and_a_diverged_model(serve, model):
+    server, client = serve()
+    assert client.wait(client.submit(HMC).id).status == "succeeded"
+    worker = psutil.Process(server.workers()[0])
+    unlimited = (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY)
+
+    # Past this limit a write fails just as on a full disk. The database's files stay below it.
+    wide = CRITICAL.model_copy(update={"shape": (32, 32), "kappa": 0.2})
+    worker.rlimit(psutil.RLIMIT_FSIZE, (10**7, psutil.RLIM_INFINITY))
+    job = client.wait(client.submit(HMC | {"theory": wide, "samples": 3000, "seed": 1}).id)
+    assert (job.status, "File too large" in job.error) == ("failed", True)
+    worker.rlimit(psutil.RLIMIT_FSIZE, unlimited)
+    expected = scorefield.estimate(scorefield.run_hmc(wide, 3000, seed=1, device="cpu"))
+    assert client.wait(client.resume(job.id).id).result.numbers == expected.numbers
+
+    worker.rlimit(psutil.RLIMIT_AS, (worker.memory_info().vms + 2**28, psutil.RLIM_INFINITY))
+    job = client.submit(HMC | {"theory": THEORY | {"shape": [512, 512]}, "samples": 1024, "chains": 1024})
+    assert client.wait(job.id).error.startswith("out of memory")
+    worker.rlimit(psutil.RLIMIT_AS, unlimited)
+
+    weights = {name: 1e30 * array for name, array in safetensors.numpy.load(model.to_bytes()).items()}
+    with server.client() as http:
+        model_id = http.post("/v1/models", content=encode_model(model.header, weights)).json()["id"]
+    assert "diverged" in client.wait(client.submit({"kind": "sample", "model_id": model_id}).id).error
+    assert [each.process for each in client.workers()] == [worker.pid]
+
+
+def test_cancelling_frees_a_worker_from_a_step_that_takes_minutes(serve):
+    server, client = serve()
+    job = client.submit({"kind": "train", "theory": THEORY | {"shape": [1024, 1024]}})
+    wait_until(lambda: client.job(job.id).progress)
+    client.cancel(job.id)
+    assert client.wait(client.submit(HMC).id).status == "succeeded"
+    server.expect("Restarting to free the device")
+
+
+def test_two_workers_cannot_share_an_id(start, tmp_path):
+    first = start("worker", "--id", "gpu", "--data-dir", tmp_path)
+    first.workers()
+    second = start("worker", "--id", "gpu", "--data-dir", tmp_path, heartbeat_file=tmp_path / "heartbeat")
+    first.expect("another worker has started with the id gpu")
+    assert first.process.wait(30) == 2
+    wait_until((tmp_path / "heartbeat").exists)
+    assert second.interrupt() == 0
