@@ -14,6 +14,7 @@ class Point:
 
     theory: Theory
     paper_ess: float | None
+    paper_free_energy_density: Measured | None
     observables: dict[str, Measured]
 
     def z_scores(self, estimate: Estimate) -> dict[str, float]:
@@ -26,7 +27,10 @@ def _load() -> dict[Theory, Point]:
     for entry in tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["points"]:
         theory, paper_ess = Theory.model_validate(entry.pop("theory")), entry.pop("paper_ess", None)
         observables = {name: Measured(value=value, error=error) for name, (value, error) in entry.items()}
-        points[theory] = Point(theory, paper_ess, observables | {"magnetization": Measured(value=0, error=0)})
+        paper_free_energy = observables.pop("paper_free_energy_density", None)
+        points[theory] = Point(
+            theory, paper_ess, paper_free_energy, observables | {"magnetization": Measured(value=0, error=0)}
+        )
     return points
 
 

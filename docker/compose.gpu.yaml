@@ -10,7 +10,6 @@ services:
 
   worker-0:
     extends: { file: compose.yaml, service: worker }
-    image: scorefield:cuda
     build:
       args:
         VARIANT: cuda

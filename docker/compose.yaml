@@ -2,8 +2,6 @@
 name: scorefield
 
 x-scorefield: &scorefield
-  image: scorefield:cpu
-  pull_policy: build
   build:
     context: ..
     dockerfile: docker/Dockerfile

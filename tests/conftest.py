@@ -1,5 +1,7 @@
 import os
+import signal
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores Ctrl-C, and children inherit that
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and so do the processes that they start
 for variable in [name for name in os.environ if name.startswith("SCOREFIELD_")]:
     del os.environ[variable]

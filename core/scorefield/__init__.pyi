@@ -8,12 +8,14 @@ from .errors import NumericalError as NumericalError
 from .errors import ScorefieldError as ScorefieldError
 from .files.ensemble_file import load_ensemble as load_ensemble
 from .files.ensemble_file import read_configurations as read_configurations
+from .paper.reproduction import reproduce as reproduce
 from .specs.results import Estimate as Estimate
 from .specs.results import Measured as Measured
 from .specs.results import Progress as Progress
 from .specs.results import Study as Study
 from .specs.theory import Theory as Theory
 from .study import run_study as run_study
+from .tasks import free_energy as free_energy
 from .tasks import run_hmc as run_hmc
 from .tasks import sample as sample
 from .tasks import train as train

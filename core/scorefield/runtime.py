@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -69,17 +69,20 @@ def threads_for(sites: int) -> Iterator[None]:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Keep float32 matrix products in float32, whatever the calling program has set.
+    """Keep float32 matrix products and convolutions in float32 and repeatable, whatever the calling program has set.
 
     In TF32 or bfloat16 the transform to modes is no longer orthogonal, which biases ln q and ΔH.
     """
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    mkldnn, cudnn = cast(Any, torch.backends.mkldnn), cast(Any, torch.backends.cudnn)
+    backends = (torch.backends.cuda.matmul, cudnn.conv, mkldnn.matmul, mkldnn.conv)
     previous = [backend.fp32_precision for backend in backends]
+    deterministic, cudnn.deterministic = cudnn.deterministic, True
     for backend in backends:
         backend.fp32_precision = "ieee"
     try:
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
     finally:
+        cudnn.deterministic = deterministic
         for backend, precision in zip(backends, previous, strict=True):
             backend.fp32_precision = precision

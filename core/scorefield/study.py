@@ -17,6 +17,8 @@ from scorefield.errors import NumericalError
 from scorefield.files.atomic import FilePath, atomic_path, check_destination
 from scorefield.files.ensemble_file import file_size
 from scorefield.runtime import Device, resolve_device
+from scorefield.specs.recipe import Recipe
+from scorefield.specs.records import Weights
 from scorefield.specs.results import OnProgress, Progress, Study
 from scorefield.specs.settings import DEFAULT_SAMPLES, StudySettings
 from scorefield.specs.theory import Theory
@@ -31,17 +33,30 @@ def run_study(
     *,
     updates: int | None = None,
     max_seconds: float | None = None,
+    ensemble: FilePath | None = None,
+    weights: Weights | None = None,
+    steps: int | None = None,
     seed: int | None = None,
     device: Device = None,
     out: FilePath | None = None,
     overwrite: bool = False,
     on_progress: OnProgress | None = None,
+    **recipe: Any,
 ) -> Study:
     """Train, sample, run HMC and compare. The folder `out`, if given, gets the model, both ensembles and the result."""
-    settings = StudySettings(theory=theory, samples=samples, updates=updates, max_seconds=max_seconds, seed=seed)
+    settings = StudySettings(
+        theory=theory,
+        samples=samples,
+        updates=updates,
+        max_seconds=max_seconds,
+        weights=weights,
+        steps=steps,
+        seed=seed,
+        **recipe,
+    )
     target = resolve_device(device)
     if out is None:
-        return _run(settings, target, [None] * len(_FILES), on_progress)
+        return _run(settings, ensemble, target, [None] * len(_FILES), on_progress)
 
     paths = [Path(out, name) for name in _FILES]
     for path in paths:
@@ -50,11 +65,15 @@ def run_study(
         # A new folder gets each file as it is finished. An old study gives way only to a whole one.
         if any(path.exists() for path in paths):
             paths = [stack.enter_context(atomic_path(path, overwrite)) for path in paths]
-        return _run(settings, target, paths, on_progress)
+        return _run(settings, ensemble, target, paths, on_progress)
 
 
 def _run(
-    settings: StudySettings, device: torch.device, paths: Sequence[Path | None], on_progress: OnProgress | None
+    settings: StudySettings,
+    ensemble: FilePath | None,
+    device: torch.device,
+    paths: Sequence[Path | None],
+    on_progress: OnProgress | None,
 ) -> Study:
     theory, samples = settings.theory, settings.samples
     model_path, diffusion_path, hmc_path, result_path = paths
@@ -64,10 +83,9 @@ def _run(
     def keep_probe(batch: Batch) -> None:
         probe.extend(batch.fields[: probe_size(theory) - len(probe)])
 
-    model = train(
-        theory, updates=settings.updates, max_seconds=settings.max_seconds, device=device, out=model_path, **shared
-    )
-    draws = sample(model, samples, out=diffusion_path, **shared)
+    training = settings.model_dump(include={"updates", "max_seconds", *Recipe.model_fields})
+    model = train(theory, **training, ensemble=ensemble, device=device, out=model_path, **shared)
+    draws = sample(model, samples, weights=settings.weights, steps=settings.steps, out=diffusion_path, **shared)
     chains = run_hmc(theory, samples, device=device, out=hmc_path, on_batch=keep_probe, **shared)
     if on_progress:
         on_progress(Progress(stage="analysis"))
@@ -85,10 +103,8 @@ def probe_size(theory: Theory) -> int:
 
 def ess_from_hmc(model: Model, fields: NDArray[np.float32]) -> float | None:
     """The model's ESS as seen from configurations of the theory (N, *shape); None if it gives them no density."""
-    action = model.diffusion.action
     try:
-        log_density = model.log_density(fields)
+        log_weights = model.log_weights(fields)
     except NumericalError:
         return None
-    log_weights = -action(torch.tensor(fields)).numpy() - log_density
     return effective_share_from_target(log_weights) if np.isfinite(log_weights).all() else None

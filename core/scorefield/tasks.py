@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,22 @@ from scorefield.diffusion.training import Training
 from scorefield.ensemble import SUMMARY, Batch, Ensemble
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.ensemble_file import write_ensemble
+from scorefield.hmc.integration import Integration
 from scorefield.hmc.run import HmcRun
 from scorefield.runtime import Device, resolve_device, threads_for
-from scorefield.specs.results import OnProgress
-from scorefield.specs.settings import DEFAULT_SAMPLES, HmcSettings, SampleSettings, TrainSettings
+from scorefield.specs.records import Weights
+from scorefield.specs.results import Estimate, OnProgress
+from scorefield.specs.settings import (
+    DEFAULT_ERROR,
+    DEFAULT_SAMPLES,
+    FreeEnergySettings,
+    HmcSettings,
+    SampleSettings,
+    TrainSettings,
+)
 from scorefield.specs.theory import Theory
 
+Iteration = Training | SamplingRun | HmcRun | Integration
 OnBatch = Callable[[Batch], None]
 _SECONDS_BETWEEN_REPORTS = 0.25
 
@@ -28,15 +39,20 @@ def train(
     *,
     updates: int | None = None,
     max_seconds: float | None = None,
+    ensemble: FilePath | None = None,
     seed: int | None = None,
     device: Device = None,
     out: FilePath | None = None,
     overwrite: bool = False,
     on_progress: OnProgress | None = None,
+    **recipe: Any,
 ) -> Model:
-    """Train a diffusion sampler from the action alone, and save it to `out` if that is given."""
-    settings = TrainSettings(theory=theory, updates=updates, max_seconds=max_seconds, seed=seed)
-    training = Training(settings, resolve_device(device))
+    """Train a diffusion sampler, and save it to `out` if that is given.
+
+    `recipe` takes `preset`, `network`, `target` and the other fields of `Recipe`. Only a `d-` target needs `ensemble`.
+    """
+    settings = TrainSettings(theory=theory, updates=updates, max_seconds=max_seconds, seed=seed, **recipe)
+    training = Training(settings, resolve_device(device), None if ensemble is None else Path(ensemble))
     with threads_for(training.sites_per_update), ExitStack() as stack:
         file = None if out is None else stack.enter_context(atomic_path(out, overwrite))
         report = _reporter(training, on_progress)
@@ -53,6 +69,8 @@ def sample(
     model: Model,
     samples: int = DEFAULT_SAMPLES,
     *,
+    weights: Weights | None = None,
+    steps: int | None = None,
     seed: int | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
@@ -60,7 +78,7 @@ def sample(
     on_batch: OnBatch | None = None,
 ) -> Ensemble:
     """Draw weighted configurations on the model's device. Fields go to `out` and `on_batch`, or are dropped."""
-    run = SamplingRun(model, SampleSettings(samples=samples, seed=seed))
+    run = SamplingRun(model, SampleSettings(samples=samples, weights=weights, steps=steps, seed=seed))
     return _collect(run, out, overwrite, on_progress, on_batch)
 
 
@@ -81,6 +99,23 @@ def run_hmc(
     """Make a reference ensemble by self-tuning HMC. Fields go to `out` and `on_batch`, or are dropped."""
     settings = HmcSettings(theory=theory, samples=samples, plain=plain, chains=chains, thinning=thinning, seed=seed)
     return _collect(HmcRun(settings, resolve_device(device)), out, overwrite, on_progress, on_batch)
+
+
+def free_energy(
+    theory: Theory,
+    error: float = DEFAULT_ERROR,
+    *,
+    seed: int | None = None,
+    device: Device = None,
+    on_progress: OnProgress | None = None,
+) -> Estimate:
+    """The free energy density to within `error`, by thermodynamic integration from κ = 0."""
+    integration = Integration(FreeEnergySettings(theory=theory, error=error, seed=seed), resolve_device(device))
+    report = _reporter(integration, on_progress)
+    while not integration.done:
+        integration.advance()
+        report()
+    return integration.finish()
 
 
 def _collect(
@@ -108,7 +143,7 @@ def _collect(
     return Ensemble(run.header, summary, None if out is None else Path(out))
 
 
-def _reporter(iteration: Training | SamplingRun | HmcRun, on_progress: OnProgress | None) -> Callable[[], None]:
+def _reporter(iteration: Iteration, on_progress: OnProgress | None) -> Callable[[], None]:
     """A function to call after every step, which reports the first, the last, and a few each second between."""
     due = 0.0
 

@@ -4,6 +4,7 @@ metadata:
   name: scorefield-api
 spec:
   replicas: 2
+  strategy: { type: Recreate } # two releases must not share the database
   selector:
     matchLabels: { app: scorefield-api }
   template:

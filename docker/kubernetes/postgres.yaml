@@ -12,6 +12,12 @@ spec:
       labels: { app: scorefield-postgres }
     spec:
       automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 999
+        fsGroup: 999
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: postgres
           image: postgres:15
@@ -28,6 +34,9 @@ spec:
               command: [pg_isready, --host=127.0.0.1, --username=scorefield]
           resources:
             requests: { cpu: 500m, memory: 1Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: postgres, mountPath: /var/lib/postgresql/data }
   volumeClaimTemplates:

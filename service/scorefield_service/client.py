@@ -8,35 +8,42 @@ with Client("http://127.0.0.1:8000") as client:
 """
 
 import math
+import string
 import time
 import uuid
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 import numpy as np
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from scorefield.ensemble import Records, configuration_dtype
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.specs.results import Estimate, OnProgress
-from scorefield_service.schemas import AnySpec, EnsembleEntry, Job, ModelEntry, Page, Status, WorkerEntry
+from scorefield_service.schemas import AnySpec, EnsembleEntry, Job, ModelEntry, Page, Problem, Status, WorkerEntry
 from scorefield_service.settings import ClientSettings
 
 _SECONDS_BETWEEN_TRIES = 0.5
 _TEMPORARY = (502, 503, 504)
+
+Answer = TypeVar("Answer", bound=BaseModel)
 
 
 class ServiceError(ScorefieldError):
     """The service has refused a request, and this is its reason."""
 
     def __init__(self, status: int, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
+        super().__init__(status, detail)
+        self.status, self.detail = status, detail
+
+    def __str__(self) -> str:
+        return self.detail
 
 
 class UnavailableError(ScorefieldError):
@@ -51,7 +58,7 @@ class Client:
 
     def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 60) -> None:
         settings = ClientSettings.with_options(url=url, api_token=token)
-        self.url, self.patience = settings.url, patience
+        self.url, self.patience = str(settings.url).rstrip("/"), patience
         headers = {"Authorization": f"Bearer {settings.api_token.get_secret_value()}"} if settings.api_token else {}
         # A cluster's web proxy cannot reach this machine's loopback.
         direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
@@ -70,24 +77,26 @@ class Client:
 
     def submit(self, spec: AnySpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
         """Queue a job, exactly once however often the request has to be repeated."""
-        headers = {"Idempotency-Key": idempotency_key or str(uuid.uuid4()), "Content-Type": "application/json"}
-        body = dict(spec) if isinstance(spec, Mapping) else spec.model_dump(exclude_unset=True)
-        return Job.model_validate(self._json("POST", "/v1/jobs", content=to_json(body), headers=headers))
+        key = quote(idempotency_key or str(uuid.uuid4()), safe=string.punctuation)
+        headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
+        given = dict(spec) if isinstance(spec, Mapping) else spec.model_dump(exclude_unset=True)
+        body = to_json(given, fallback=lambda numbers: numbers.tolist())  # from NumPy
+        return self._ask(Job, "POST", "/v1/jobs", content=body, headers=headers)
 
     def job(self, job_id: str) -> Job:
-        return Job.model_validate(self._json("GET", _path("jobs", job_id)))
+        return self._ask(Job, "GET", _path("jobs", job_id))
 
     def jobs(self, *, status: Status | None = None, offset: int = 0, limit: int = 100) -> Page[Job]:
         """Newest first."""
         query = {"offset": offset, "limit": limit} | ({"status": status} if status else {})
-        return Page[Job].model_validate(self._json("GET", "/v1/jobs", params=query))
+        return self._ask(Page[Job], "GET", "/v1/jobs", params=query)
 
     def wait(self, job_id: str, *, on_progress: OnProgress | None = None, timeout: float = math.inf) -> Job:
         """The job once it has ended, whatever its status, or `TimeoutError` after `timeout` seconds."""
         deadline, shown = time.monotonic() + timeout, None
         while True:
             wait = max(0.0, min(0.5 if on_progress else 30, deadline - time.monotonic()))
-            job = Job.model_validate(self._json("GET", _path("jobs", job_id), params={"wait": f"{wait:.3f}"}))
+            job = self._ask(Job, "GET", _path("jobs", job_id), params={"wait": f"{wait:.3f}"})
             if on_progress and job.progress and job.progress != shown:
                 on_progress(shown := job.progress)
             if job.ended:
@@ -96,22 +105,22 @@ class Client:
                 raise TimeoutError(f"job {job_id} is still {job.status} after {timeout} s")
 
     def cancel(self, job_id: str) -> Job:
-        return Job.model_validate(self._json("POST", _path("jobs", job_id) + "/cancel"))
+        return self._ask(Job, "POST", _path("jobs", job_id) + "/cancel")
 
     def resume(self, job_id: str) -> Job:
-        return Job.model_validate(self._json("POST", _path("jobs", job_id) + "/resume"))
+        return self._ask(Job, "POST", _path("jobs", job_id) + "/resume")
 
     def workers(self) -> list[WorkerEntry]:
-        return Page[WorkerEntry].model_validate(self._json("GET", "/v1/workers")).items
+        return self._ask(Page[WorkerEntry], "GET", "/v1/workers").items
 
     def model(self, model_id: str) -> ModelEntry:
-        return ModelEntry.model_validate(self._json("GET", _path("models", model_id)))
+        return self._ask(ModelEntry, "GET", _path("models", model_id))
 
     def ensemble(self, ensemble_id: str) -> EnsembleEntry:
-        return EnsembleEntry.model_validate(self._json("GET", _path("ensembles", ensemble_id)))
+        return self._ask(EnsembleEntry, "GET", _path("ensembles", ensemble_id))
 
     def observables(self, ensemble_id: str) -> Estimate:
-        return Estimate.model_validate(self._json("GET", _path("ensembles", ensemble_id) + "/observables"))
+        return self._ask(Estimate, "GET", _path("ensembles", ensemble_id) + "/observables")
 
     def batches(self, ensemble_id: str, *, offset: int = 0, limit: int | None = None) -> Iterator[Records]:
         """Arrays of records with `field`, `log_weight` and `chain`, as they are made: each once, and in order."""
@@ -119,7 +128,10 @@ class Client:
         dtype, stop = configuration_dtype(entry.theory.shape), entry.samples if limit is None else offset + limit
         tries = _Tries(self)
         while True:
-            with tries.attempt(), self._open("GET", path, params={"offset": offset, "limit": stop - offset}) as answer:
+            with (
+                tries.attempt(),
+                self._open("GET", path, params={"offset": offset, "limit": max(0, stop - offset)}) as answer,
+            ):
                 tries.reset()
                 for records in _records(answer, dtype):
                     offset += len(records)
@@ -134,10 +146,10 @@ class Client:
         self._download(_path("ensembles", ensemble_id), path, overwrite)
 
     def upload_model(self, path: FilePath) -> ModelEntry:
-        return ModelEntry.model_validate(self._upload("/v1/models", Path(path)))
+        return self._parse(ModelEntry, self._upload("/v1/models", Path(path)))
 
     def upload_ensemble(self, path: FilePath) -> EnsembleEntry:
-        return EnsembleEntry.model_validate(self._upload("/v1/ensembles", Path(path)))
+        return self._parse(EnsembleEntry, self._upload("/v1/ensembles", Path(path)))
 
     def delete_model(self, model_id: str) -> None:
         self._request("DELETE", _path("models", model_id))
@@ -158,15 +170,24 @@ class Client:
                         tries.reset()
                     return
 
-    def _upload(self, shelf_path: str, path: Path) -> Any:
+    def _upload(self, shelf_path: str, path: Path) -> httpx.Response:
         """Tried only once, since a repeat could store the file twice. The answer comes after every byte is checked."""
         once = _Tries(self, patience=0).attempt()
         with path.open("rb") as file, once, self._open("POST", shelf_path, content=file, timeout=None) as answer:
             answer.read()
-        return answer.json()
+        return answer
 
-    def _json(self, method: str, path: str, **options: Any) -> Any:
-        return self._request(method, path, **options).json()
+    def _ask(self, expected: type[Answer], method: str, path: str, **options: Any) -> Answer:
+        return self._parse(expected, self._request(method, path, **options))
+
+    def _parse(self, expected: type[Answer], answer: httpx.Response) -> Answer:
+        try:
+            return expected.model_validate_json(answer.content, extra="ignore")  # a later release may say more
+        except ValidationError as error:
+            raise ServiceError(answer.status_code, self._stranger(answer)) from error
+
+    def _stranger(self, answer: httpx.Response) -> str:
+        return f"{self.url} does not answer as a scorefield service would (status {answer.status_code})"
 
     def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
         tries = _Tries(self)
@@ -180,9 +201,7 @@ class Client:
         with self._http.stream(method, path, **options) as answer:
             if not answer.is_success:
                 answer.read()
-                is_problem = answer.headers.get("content-type") == "application/problem+json"
-                detail = answer.json()["detail"] if is_problem else f"{answer.url} answers {answer.status_code}"
-                raise ServiceError(answer.status_code, detail)
+                raise ServiceError(answer.status_code, self._parse(Problem, answer).detail)
             yield answer
 
 
@@ -210,7 +229,7 @@ class _Tries:
 
 
 def _path(shelf: str, entry_id: str) -> str:
-    if not entry_id.strip("."):
+    if not (entry_id or "").strip("."):
         raise InputError(f"{entry_id!r} is not an id")
     return f"/v1/{shelf}/{quote(entry_id, safe='')}"
 

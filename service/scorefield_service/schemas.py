@@ -1,27 +1,46 @@
 """Jobs, models, ensembles and workers as the API shows them. A job's body is the library's settings plus a `kind`."""
 
 from datetime import datetime
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, StrictBool, model_validator
 
 from scorefield.specs.base import Spec
 from scorefield.specs.records import Method, TrainingRecord
 from scorefield.specs.results import Estimate, Progress, Study
-from scorefield.specs.settings import HmcSettings, SampleSettings, Seeded, StudySettings, TrainSettings
+from scorefield.specs.settings import (
+    FreeEnergySettings,
+    HmcSettings,
+    SampleSettings,
+    Seeded,
+    StudySettings,
+    TrainSettings,
+)
 from scorefield.specs.theory import Theory
 
 Id = Annotated[str, Field(min_length=1, max_length=100)]
 
 
-class StudySpec(StudySettings):
+class Trains(TrainSettings):
+    """Training as a job, where an ensemble is named by its id."""
+
+    ensemble_id: Id | None = None
+    """The data of a `d-` target."""
+
+    @model_validator(mode="after")
+    def _check_data(self) -> Self:
+        self.check_ensemble(given=self.ensemble_id is not None)
+        return self
+
+
+class StudySpec(Trains, StudySettings):
     """Train, sample, run HMC, and compare."""
 
     kind: Literal["study"]
 
 
-class TrainSpec(TrainSettings):
-    """Train a model from the action alone."""
+class TrainSpec(Trains):
+    """Train a model."""
 
     kind: Literal["train"]
 
@@ -30,6 +49,7 @@ class HmcSpec(HmcSettings):
     """Make a reference ensemble."""
 
     kind: Literal["hmc"]
+    plain: StrictBool = Field(default=False, description=HmcSettings.model_fields["plain"].description)
 
 
 class SampleSpec(SampleSettings):
@@ -46,9 +66,14 @@ class EstimateSpec(Seeded):
     ensemble_id: Id
 
 
-AnySpec = StudySpec | TrainSpec | HmcSpec | SampleSpec | EstimateSpec
+class FreeEnergySpec(FreeEnergySettings):
+    """The free energy by thermodynamic integration."""
+
+    kind: Literal["free_energy"]
+
+
+AnySpec = StudySpec | TrainSpec | HmcSpec | SampleSpec | EstimateSpec | FreeEnergySpec
 JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
-JOB_SPEC: TypeAdapter[AnySpec] = TypeAdapter(JobSpec)
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -69,7 +94,7 @@ class Job(Products):
     """A job whose estimate is unreliable has still succeeded: look at `result.reliable`."""
 
     id: str
-    kind: Literal["study", "train", "hmc", "sample", "estimate"]
+    kind: Literal["study", "train", "hmc", "sample", "estimate", "free_energy"]
     status: Status
     spec: JobSpec
     progress: Progress | None
@@ -123,6 +148,15 @@ class WorkerEntry(Spec):
     heartbeat_at: datetime
     alive: bool
     """Whether its heartbeat is more recent than the timeout."""
+
+
+class Problem(Spec):
+    """An RFC 9457 problem document. `detail` names the cause."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
 
 
 Item = TypeVar("Item")

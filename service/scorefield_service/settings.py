@@ -1,17 +1,41 @@
 """Settings of the service, from options or `SCOREFIELD_*` variables."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    HttpUrl,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from scorefield.errors import InputError, describe_invalid
 from scorefield.specs.settings import MAX_SAMPLES
 from scorefield.specs.theory import MAX_SITES
 
 
+def _whole_size(given: Any) -> Any:
+    """pydantic would read only up to a comma, and take 1,000GB for one byte."""
+    if not isinstance(given, str):
+        return given
+    if not re.fullmatch(r"\d+(\.\d+)? ?[a-z]*", given.strip(), re.IGNORECASE):
+        raise ValueError("must be a number without commas and a unit, such as 500GB")
+    return re.sub(r"i$", "iB", given.strip())  # as Kubernetes writes it
+
+
+Size = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_size)]
+
+
 class _Variables(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="SCOREFIELD_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix="SCOREFIELD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
     api_token: SecretStr | None = None
 
@@ -28,19 +52,34 @@ class _Variables(BaseSettings):
     @classmethod
     def with_options(cls, **options: Any) -> Self:
         """Options that were given win over variables."""
-        return cls(**{name: value for name, value in options.items() if value is not None})
+        given = {name: value for name, value in options.items() if value is not None}
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            named = (
+                cause if (name := str(cause["loc"][0])) in given else {**cause, "loc": [f"SCOREFIELD_{name.upper()}"]}
+                for cause in error.errors()
+            )
+            raise InputError(describe_invalid(named)) from None
 
 
 class ClientSettings(_Variables):
     """Where a client finds the service."""
 
-    url: str = "http://127.0.0.1:8000"
+    url: HttpUrl = HttpUrl("http://127.0.0.1:8000")
+
+    @field_validator("url")
+    @classmethod
+    def _refuse_credentials(cls, url: HttpUrl) -> HttpUrl:
+        if url.username or url.password:
+            raise ValueError("must hold no user or password: the token goes in SCOREFIELD_API_TOKEN")
+        return url
 
 
 class Settings(_Variables):
     """The API and its workers must agree on the data folder and the database."""
 
-    data_dir: Path = Path("scorefield-data")
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path("scorefield-data")
     database_url: SecretStr | None = None
     """By default, SQLite in the data folder."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
@@ -57,9 +96,9 @@ class Settings(_Variables):
     keep_checkpoints_days: float = Field(default=7, ge=0, le=36_500)
     """For how long a cancelled or failed job can be resumed without losing work."""
 
-    max_body_size: ByteSize = ByteSize(10**6)
-    max_upload_size: ByteSize = ByteSize(100 * 10**9)
-    max_job_disk: ByteSize = ByteSize(10**12)
+    max_body_size: Size = ByteSize(10**6)
+    max_upload_size: Size = ByteSize(100 * 10**9)
+    max_job_disk: Size = ByteSize(10**12)
     max_sites: PositiveInt = Field(default=MAX_SITES, le=MAX_SITES)
     max_samples: PositiveInt = Field(default=MAX_SAMPLES, le=MAX_SAMPLES)
     max_queue_length: PositiveInt = 100_000

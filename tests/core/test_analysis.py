@@ -13,11 +13,11 @@ from scorefield import Ensemble, InputError, Measured, Theory, estimate
 from scorefield.analysis.estimates import compare
 from scorefield.analysis.weights import effective_share, effective_share_from_target, pareto_shape
 from scorefield.ensemble import INDEPENDENT, SUMMARY
-from scorefield.specs.records import EnsembleHeader, FlowRecord, HmcRecord
+from scorefield.specs.records import DrawRecord, EnsembleHeader, HmcRecord
 
 # Each made-up configuration is one standard normal value x, which stands for m, with the action x²/2.
 THEORY = Theory(shape=(4,), kappa=0, lambda_=0)
-FLOW = FlowRecord(steps=8, log_weight_bias=1e-6, converged=True, seconds=1)
+FLOW = DrawRecord(steps=8, log_weight_bias=1e-6, converged=True, seconds=1)
 HMC = HmcRecord(
     plain=False,
     chains=1,

@@ -34,10 +34,11 @@ def assert_same_ensemble(run, batches, whole, fields):
     assert run.header.sampler.model_dump(exclude=TIMES) == whole.header.sampler.model_dump(exclude=TIMES)
 
 
-def test_training_goes_on_exactly(device, tmp_path):
-    chosen = TrainSettings(theory=CRITICAL, updates=160, seed=1)
+@pytest.mark.parametrize("recipe", [{"updates": 160}, {"updates": 30, "preset": "paper", "batch_size": 16}])
+def test_training_goes_on_exactly(recipe, device, tmp_path):
+    chosen = TrainSettings(theory=CRITICAL, **recipe, seed=1)
     resumed = interrupted(lambda: Training(chosen, device), device, tmp_path / "checkpoint", every=25)[0].finish()
-    whole = scorefield.train(CRITICAL, updates=160, seed=1, device=device)
+    whole = scorefield.train(CRITICAL, **recipe, seed=1, device=device)
     torch.testing.assert_close(resumed.diffusion.state_dict(), whole.diffusion.state_dict(), rtol=0, atol=0)
     assert resumed.training.model_dump(exclude=TIMES) == whole.training.model_dump(exclude=TIMES)
 

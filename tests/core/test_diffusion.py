@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, NumericalError, Theory
-from scorefield.diffusion import flow, schedule, step_control
+from scorefield.diffusion import schedule, score, step_control
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.sampling import noise_for
 from scorefield.diffusion.schedule import Schedule
@@ -76,7 +76,7 @@ def test_the_chosen_steps_keep_the_bias_under_a_quarter_of_the_error(model):
 
 
 def test_more_samples_get_more_steps(model):
-    few, many = (model.step_control.choose(samples) for samples in (100, 10_000_000))
+    few, many = (model.step_control.for_flow(samples) for samples in (100, 10_000_000))
     assert few.count < many.count
 
 
@@ -103,7 +103,7 @@ def test_a_draws_noise_depends_only_on_its_index(start, count):
 
 def test_the_batch_size_changes_draws_only_by_rounding(model, monkeypatch):
     fields, ensemble = draw(model, 300, seed=3)
-    monkeypatch.setitem(flow._SITES_PER_BATCH, "cpu", 7 * CRITICAL.volume)
+    monkeypatch.setitem(score._SITES_PER_BATCH["spectral"], "cpu", 7 * CRITICAL.volume)
     other_fields, other = draw(model, 300, seed=3)
     np.testing.assert_allclose(other_fields, fields, atol=1e-4)
     np.testing.assert_allclose(other.summary["log_weight"], ensemble.summary["log_weight"], atol=1e-4)
@@ -134,7 +134,7 @@ def rates(settings, ess=0.5, seconds_per_update=0.01):
 @pytest.mark.parametrize(
     ("settings", "ess", "updates", "stopped_by"),
     [
-        ({}, 0.5, schedule.MAX_DEFAULT_UPDATES, "cap"),
+        ({}, 0.5, schedule.MAX_DEFAULT_UPDATES["spectral"], "cap"),
         ({}, 1, 200, "target"),
         ({"max_seconds": 10}, 1, 900, "max_seconds"),
     ],
@@ -147,7 +147,7 @@ def test_every_ending_is_annealed_as_a_fixed_length_would_be(settings, ess, upda
 
 
 def test_a_diverged_training_is_an_error_and_writes_nothing(monkeypatch, tmp_path):
-    monkeypatch.setattr(schedule, "_PEAK_RATE", 1e12)
+    monkeypatch.setattr(Schedule, "learning_rate", 1e12)
     with pytest.raises(NumericalError, match="diverged"):
         scorefield.train(CRITICAL, updates=60, seed=1, out=tmp_path / "model.safetensors")
     assert not list(tmp_path.iterdir())

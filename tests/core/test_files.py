@@ -35,7 +35,7 @@ def test_an_ensemble_file_has_its_documented_layout(ensemble_file):
     with h5py.File(ensemble_file) as file:
         assert (file["fields"].shape, file["fields"].dtype) == ((2001, 4, 4), np.float32)
         assert json.loads(file.attrs["theory"]) == {"shape": [4, 4], "kappa": 0.2705, "lambda": 0.022}
-        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [1, "hmc", 1]
+        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [2, "hmc", 1]
         assert file.attrs["scorefield_version"] == scorefield.__version__
         assert not file["log_weight"][:].any()
         assert np.array_equal(file["chain"], np.arange(2001) % json.loads(file.attrs["sampler"])["chains"])
@@ -112,14 +112,14 @@ def test_a_changed_digit_in_an_ensembles_theory_is_noticed(ensemble_file, tmp_pa
 
 def test_a_newer_format_is_refused_by_name(model_file, ensemble_file, tmp_path):
     with safe_open(model_file, "np") as file:
-        metadata = file.metadata() | {"format_version": "2"}
+        metadata = file.metadata() | {"format_version": "3"}
     safetensors.numpy.save_file(safetensors.numpy.load_file(model_file), tmp_path / "model", metadata)
-    with pytest.raises(InputError, match="model format version 2"):
+    with pytest.raises(InputError, match="model format version 3"):
         scorefield.load_model(tmp_path / "model")
 
     with h5py.File(shutil.copy(ensemble_file, tmp_path), "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(InputError, match="ensemble format version 2"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(InputError, match="ensemble format version 3"):
         scorefield.load_ensemble(tmp_path / ensemble_file.name)
 
 

@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scorefield import InputError, Theory
-from scorefield.diffusion.flow import Diffusion, Flow
+from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.prior import ZeroModePrior
+from scorefield.diffusion.score import Diffusion
 from scorefield.diffusion.solver import noise_grid, runge_kutta
-from scorefield.diffusion.target import cvsi_target
+from scorefield.diffusion.target import blend
 from scorefield.physics.action import Action
 from scorefield.specs.records import Architecture
 from tests.theories import CPU, normal, theories
@@ -103,5 +104,5 @@ def test_the_prior_is_invertible_after_any_fit(seed, roughness):
 @given(st.floats(0.01, 100), st.floats(0.01, 100))
 def test_the_target_is_the_exact_score_of_a_gaussian(variance, sigma):
     field, noise, sigma = math.sqrt(variance) * normal(9), normal(9, seed=1), torch.tensor(sigma, dtype=torch.float64)
-    target = cvsi_target(field / variance, noise, sigma, 1 / variance)
+    target = blend(-field / variance, -noise / sigma, sigma, 1 / variance)
     torch.testing.assert_close(target, -(field + sigma * noise) / (variance + sigma**2))

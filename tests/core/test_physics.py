@@ -44,13 +44,13 @@ def test_the_gradient_matches_autograd(theory):
 
 @pytest.mark.parametrize("theory", FREE, ids=str)
 def test_the_best_gaussian_of_a_free_field_is_the_field(theory, device):
-    np.testing.assert_allclose(Action(theory, device).gaussian_variances().cpu(), exact.free_variances(theory))
+    np.testing.assert_allclose(Action(theory, device).gaussian_variances.cpu(), exact.free_variances(theory))
 
 
 @given(theories)
 def test_the_best_gaussian_solves_the_gap_equation(theory):
     action = Action(theory, CPU)
-    variances = action.gaussian_variances()
+    variances = action.gaussian_variances
     torch.testing.assert_close(1 / variances, action.quadratic + 12 * theory.lambda_ * variances.mean())
 
 

@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import signal
 import subprocess
@@ -34,6 +35,22 @@ def test_train_sample_and_estimate(run):
     status, out, _ = run("sample m.safetensors --samples 2000 --seed 1 --out e.h5 --json")
     assert (status, json.loads(out)["method"], len(json.loads(out)["observables"])) == (0, "diffusion", 8)
     assert run("estimate e.h5 --json")[:2] == (0, out)
+
+
+def test_the_papers_choices_reach_the_library(run, ensemble_file):
+    method = f"--preset paper --target d-tsi --ensemble {ensemble_file} --set clip=False --set batch-size=16"
+    recipe = json.loads(run(f"train {THEORY} {method} --updates 2 --out m.safetensors --json")[1])["recipe"]
+    assert [recipe[name] for name in ("network", "target", "clip", "batch_size")] == ["unet", "d-tsi", False, 16]
+    diagnostics = json.loads(run("sample m.safetensors --samples 20 --weights flow --steps 2 --json")[1])["diagnostics"]
+    assert (diagnostics["weights"], diagnostics["steps"]) == ("flow", 2)
+    status, _, err = run(f"run {THEORY} --set seed=1")
+    assert (status, "--set seed=1: give NAME=VALUE" in err) == (2, True)
+
+
+def test_the_free_energy_as_a_table(run):
+    status, out, _ = run("free-energy --shape 4x4 --kappa 0 --lambda 0")
+    assert status == 0
+    assert re.search(rf"free_energy_density +{-math.log(math.pi) / 2:.8f}\(10\)", out)
 
 
 def test_a_study_as_a_table_and_as_json(run, tmp_path, monkeypatch):

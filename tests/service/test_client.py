@@ -107,6 +107,21 @@ def test_refusals_carry_their_reason(client, url):
         list(batches)
 
 
+def test_numpy_numbers_and_any_key_can_be_sent(client):
+    spec = HMC | {"theory": HMC["theory"] | {"shape": np.array([4, 4])}, "seed": np.int64(3)}
+    first, second = (client.submit(spec, idempotency_key="κ = 0.25 ") for _ in range(2))
+    assert (first.id, first.spec.seed) == (second.id, 3)
+
+
+def test_a_mistyped_url_is_named(url):
+    for wrong in (url + "x", url.removeprefix("http://"), url.replace("//", "//me:hunter2@")):
+        with pytest.raises(scorefield.InputError, match=r"^url: ") as refusal:
+            Client(wrong)
+        assert "hunter2" not in str(refusal.value)
+    with Client(url + "/docs", "secret") as client, pytest.raises(ServiceError, match="no route /docs/v1/jobs"):
+        client.jobs()
+
+
 def test_patience_ends(start, tmp_path):
     server = start("serve", "--port", 0, "--workers", 0, "--data-dir", tmp_path)
     with Client(server.url, patience=0.1) as client:

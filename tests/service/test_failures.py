@@ -68,6 +68,32 @@ def test_a_worker_outlives_a_full_disk_no_memory_and_a_diverged_model(serve, mod
     assert [each.process for each in client.workers()] == [worker.pid]
 
 
+def test_a_worker_that_cannot_write_fails_one_job_and_then_waits(serve, tmp_path):
+    server, client = serve()
+    for name in ("ensembles", "scratch"):
+        (tmp_path / name).touch()
+    first, second = client.submit(HMC), client.submit(HMC)
+    assert "cannot use the data folder" in client.wait(first.id).error
+    server.expect("takes no jobs", 2)
+    assert client.job(second.id).status == "queued"
+    for name in ("ensembles", "scratch"):
+        (tmp_path / name).unlink()
+    assert client.wait(second.id).status == "succeeded"
+
+
+def test_a_worker_waits_for_its_database_and_takes_two_sigterms_as_one(start, postgres, tmp_path):
+    settings = {"data_dir": tmp_path, "database_url": postgres.url}
+    with postgres.outage():
+        worker = start("worker", **settings)
+        worker.expect("cannot open the database")
+    client = Client(start("serve", "--port", 0, "--workers", 0, **settings).url)
+    job = client.submit(ENDLESS_HMC)
+    wait_until(lambda: client.job(job.id).progress)
+    while worker.process.poll() is None:
+        worker.process.terminate()
+    assert (worker.process.returncode, client.job(job.id).status, client.workers()) == (0, "queued", [])
+
+
 def test_cancelling_frees_a_worker_from_a_step_that_takes_minutes(serve):
     server, client = serve()
     job = client.submit({"kind": "train", "theory": THEORY | {"shape": [1024, 1024]}})

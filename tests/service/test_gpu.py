@@ -74,6 +74,11 @@ def test_sample_gives_the_same_draws_to_rounding(clients, model_file):
     np.testing.assert_allclose(cuda["log_weight"], cpu["log_weight"], atol=1e-3)
 
 
+def test_free_energy(clients):
+    cuda, cpu = on_both(clients, lambda _: {"kind": "free_energy", "theory": THEORY, "error": 0.003})
+    assert_agree(cuda.result, cpu.result)
+
+
 def test_estimate(clients, ensemble_file):
     cuda, cpu = on_both(
         clients, lambda client: {"kind": "estimate", "ensemble_id": client.upload_ensemble(ensemble_file).id}

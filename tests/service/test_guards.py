@@ -4,6 +4,7 @@ import h5py
 import pytest
 from pydantic import ValidationError
 
+from scorefield import InputError
 from scorefield_service.settings import Settings
 from tests.service.helpers import HMC, THEORY, assert_problem
 
@@ -46,6 +47,15 @@ def test_a_job_past_a_limit_is_refused_by_the_name_of_the_limit(open_api, limit,
     api = open_api(**{limit: value})
     assert_problem(api.post("/v1/jobs", json=HMC), status, f"SCOREFIELD_{limit.upper()}")
     assert api.get("/v1/jobs").json()["total"] == 0
+
+
+@pytest.mark.parametrize("size", ["1,000GB", "2,5GB", "0", "lots"])
+def test_a_size_that_could_be_misread_is_refused(size, monkeypatch):
+    monkeypatch.setenv("SCOREFIELD_MAX_UPLOAD_SIZE", "5Gi")
+    assert Settings().max_upload_size == 5 * 2**30
+    monkeypatch.setenv("SCOREFIELD_MAX_JOB_DISK", size)
+    with pytest.raises(InputError, match="SCOREFIELD_MAX_JOB_DISK: "):
+        Settings.with_options()
 
 
 def test_a_job_at_the_limits_is_let_in(open_api):
@@ -92,6 +102,22 @@ def test_an_upload_that_points_outside_itself_is_refused(open_api, ensemble_file
         del file["fields"]
         file["fields"] = h5py.ExternalLink(ensemble_file, "fields")
     assert_problem(open_api().post("/v1/ensembles", content=linked.read_bytes()), 422, "holds links")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("fields", lambda values: values + 1j, "type complex64"),
+        ("fields", lambda values: 3 * values, "not the ones that were measured"),
+        ("chain", lambda values: 0 * values - 1, "chain numbers"),
+        ("log_weight", lambda values: values + float("nan"), "not finite"),
+    ],
+)
+def test_an_upload_that_was_edited_is_refused(open_api, ensemble_file, tmp_path, name, change, cause):
+    (edited := tmp_path / "edited.h5").write_bytes(ensemble_file.read_bytes())
+    with h5py.File(edited, "r+") as file:
+        file[name] = change(file.pop(name)[:])
+    assert_problem(open_api().post("/v1/ensembles", content=edited.read_bytes()), 422, cause)
 
 
 def test_a_small_upload_cannot_claim_a_huge_ensemble(open_api, ensemble_file, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import scorefield
 from benchmarks.processes import wait_until
 from benchmarks.reference import REFERENCE
-from tests.service.helpers import ENDLESS_HMC, THEORY
+from tests.service.helpers import ENDLESS_HMC, THEORY, assert_problem
 from tests.theories import CRITICAL
 
 pytestmark = pytest.mark.xdist_group("one server")
@@ -85,6 +85,26 @@ def test_a_study_is_the_librarys_and_its_events_can_be_resumed(client):
     local = scorefield.run_study(CRITICAL, 2000, updates=100, seed=1, device="cpu")
     assert study.reliable
     assert (study.z, study.ess_from_hmc) == (local.z, local.ess_from_hmc)
+
+
+def test_a_training_waits_for_the_ensemble_that_it_learns_from(client, ensemble_file):
+    data = submit(client, kind="hmc", theory=THEORY, samples=2001, seed=1)["ensemble_id"]
+    recipe = {"preset": "paper", "target": "d-dsi", "updates": 10, "batch_size": 16, "seed": 1}
+    job = submit(client, kind="train", theory=THEORY, ensemble_id=data, **recipe)
+    local = scorefield.train(CRITICAL, ensemble=ensemble_file, device="cpu", **recipe)
+    assert finished(client, job)["result"]["loss"] == local.training.loss
+    draws = submit(client, kind="sample", model_id=job["model_id"], samples=20, steps=4)
+    assert finished(client, draws)["result"]["diagnostics"]["weights"] == "path"
+    for wrong, cause in (({}, "trains on an ensemble"), ({"ensemble_id": data}, "cannot train a model of")):
+        spec = {"kind": "train", "theory": THEORY | {"kappa": 0.2}, **recipe, **wrong}
+        assert_problem(client.post("/v1/jobs", json=spec), 422, cause)
+
+
+def test_a_free_energy_job_is_the_librarys(client, data_dir):
+    job = finished(client, submit(client, kind="free_energy", theory=THEORY | {"kappa": 0.1}, error=0.01, seed=1))
+    local = scorefield.free_energy(CRITICAL.model_copy(update={"kappa": 0.1}), 0.01, seed=1, device="cpu")
+    assert scorefield.Estimate(**job["result"]).observables == local.observables
+    assert not list((data_dir / "jobs").iterdir())
 
 
 def test_an_unreliable_job_has_still_succeeded(client):

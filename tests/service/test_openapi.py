@@ -29,6 +29,6 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_document(start, database
         include-path = "/v1/models/{{model_id}}/samples"
         parameters = {{ model_id = "{job["model_id"]}" }}
     """)
-    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--seed=1", "-n", "20"]
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--seed=1", "-n", "40"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr

@@ -52,9 +52,19 @@ def test_a_process_without_the_shared_folder_is_refused(postgres, tmp_path):
         Catalogue(Settings(data_dir=tmp_path / "shared", database_url=postgres.url))
     with pytest.raises(scorefield.InputError, match="same shared volume"):
         Catalogue(Settings(data_dir=tmp_path / "local", database_url=postgres.url))
+    with pytest.raises(scorefield.InputError, match="belongs to another database"):
+        Catalogue(Settings(data_dir=tmp_path / "shared"))
 
 
-@pytest.mark.parametrize("url", ["mysql://user:hunter2@host/name", "hunter2", "postgresql://user:hunter2@host:x/name"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mysql://user:hunter2@host/name",
+        "hunter2",
+        "postgresql://user:hunter2@host:x/name",
+        "postgres://u:p@hunter2@host/name",
+    ],
+)
 def test_a_bad_database_url_is_refused_without_showing_its_password(url, tmp_path):
     with pytest.raises(scorefield.InputError, match="must be postgresql://") as refusal:
         Catalogue(Settings(data_dir=tmp_path, database_url=url))
@@ -73,23 +83,23 @@ def test_an_outage_gives_503_and_then_passes(postgres, open_api):
 
 
 def test_an_earlier_lease_can_publish_nothing(tmp_path):
-    workspace = Workspace(tmp_path / "ensemble.h5", CRITICAL)
+    workspace = Workspace(tmp_path, CRITICAL)
     with workspace.staging(9) as frozen:
         (frozen / "file").write_text("stale")
         with workspace.staging(10) as current:
             (current / "file").write_text("fresh")
             with workspace.staging(8):  # an even later sleeper must not shut the current lease out
-                publish(current / "file", workspace.file)
+                publish(current / "file", tmp_path / "result")
         with pytest.raises(FileNotFoundError):
-            publish(frozen / "file", workspace.file)
-    assert workspace.file.read_text() == "fresh"
+            publish(frozen / "file", tmp_path / "result")
+    assert (tmp_path / "result").read_text() == "fresh"
     assert not list(workspace.folder.iterdir())
 
 
 @given(cuts=st.sets(st.integers(1, 39)), window=st.lists(st.integers(0, 40), min_size=2, max_size=2).map(sorted))
 def test_any_window_can_be_read_from_parts_of_any_sizes(tmp_path_factory, cuts, window):
     theory = scorefield.Theory(shape=(256, 256), kappa=0.1, lambda_=0)
-    workspace = Workspace(tmp_path_factory.mktemp("parts") / "ensemble.h5", theory)
+    workspace = Workspace(tmp_path_factory.mktemp("parts"), theory)
     workspace.folder.mkdir()
     summary = np.zeros(40, SUMMARY)
     summary["chain"] = np.arange(40)

@@ -6,7 +6,7 @@ from scorefield.analysis.chains import SHORTEST_SERIES, mean_of
 from scorefield.analysis.findings import Findings
 from scorefield.analysis.weights import effective_share, pareto_shape, relative_weights, tail_of
 from scorefield.ensemble import Ensemble, Floats
-from scorefield.specs.records import FlowRecord
+from scorefield.specs.records import DrawRecord
 from scorefield.specs.results import Measured
 
 LARGEST_PARETO_SHAPE = 0.7
@@ -15,7 +15,7 @@ LARGEST_HARMLESS_TAIL = 1.5
 _BETTER_MODEL = "train for longer, or use HMC"
 
 
-def analyse_draws(ensemble: Ensemble, record: FlowRecord) -> Findings:
+def analyse_draws(ensemble: Ensemble, record: DrawRecord) -> Findings:
     """⟨O⟩ = Σ wO / Σ w, and f = −ln⟨w⟩/V."""
     log_weights, samples = ensemble.summary["log_weight"], len(ensemble)
     weights, ess = relative_weights(log_weights), effective_share(log_weights)

@@ -4,42 +4,16 @@ import math
 from functools import lru_cache, partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from scorefield.diffusion.network import Coefficients, SpectralNetwork
-from scorefield.diffusion.prior import ZeroModePrior
+from scorefield.diffusion.score import Diffusion
 from scorefield.diffusion.solver import noise_grid, runge_kutta
+from scorefield.diffusion.spectral import Coefficients
+from scorefield.diffusion.unet import ConditionedUNet
 from scorefield.errors import NumericalError
-from scorefield.physics.action import Action
-from scorefield.specs.records import Architecture
 
-_SITES_PER_BATCH = {"cpu": 2**15, "cuda": 2**22}
-"""On a CPU the site-wise layer should stay in cache; a GPU needs large batches to be busy."""
 _CACHED_SITES = 2**22
 """Bounds the memory of the coefficients that are kept from batch to batch, about 50 bytes a site and time."""
-
-
-class Diffusion(nn.Module):
-    """What is learned about a theory: the score network and the zero mode's prior."""
-
-    def __init__(self, action: Action, architecture: Architecture, generator: torch.Generator) -> None:
-        super().__init__()
-        self.action, self.architecture = action, architecture
-        variances = action.lattice.shell_mean(action.gaussian_variances())
-        self.network = SpectralNetwork(action.lattice, variances, architecture, generator)
-        self.prior = ZeroModePrior(action.lattice.device)
-
-    @property
-    def variances(self) -> Tensor:
-        """G of each mode, (*shape)."""
-        return self.network.variances[self.action.lattice.shell]
-
-    def score(self, noised: Tensor, log_sigma: Tensor) -> Tensor:
-        """s = (√G · N(z, σ) − x)/(G + σ²) for noised modes x (T, B, *shape) at ln σ (T,)."""
-        variances = self.variances
-        total = variances + self.action.lattice.spread((2 * log_sigma).exp()[:, None])
-        correction: Tensor = self.network(log_sigma)(noised * total.rsqrt())
-        return (variances.sqrt() * correction - noised) / total
 
 
 class Flow:
@@ -52,7 +26,6 @@ class Flow:
     def __init__(self, diffusion: Diffusion, steps: int) -> None:
         self.diffusion = diffusion
         self.lattice = lattice = diffusion.action.lattice
-        self.batch_size = max(1, _SITES_PER_BATCH[lattice.device.type] // lattice.volume)
         self._times = noise_grid(diffusion.architecture.sigma_min, diffusion.architecture.sigma_max, steps)
         self._scale = diffusion.variances.double().sqrt()
         self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
@@ -95,11 +68,11 @@ class Flow:
         def velocity(log_sigma: float, point: Tensor) -> tuple[Tensor, Tensor]:
             return self._velocity_at(log_sigma).with_divergence(point)
 
-        batches = [runge_kutta(velocity, batch[None], times) for batch in modes.split(self.batch_size)]
+        batches = [runge_kutta(velocity, batch[None], times) for batch in modes.split(self.diffusion.batch_size)]
         return torch.cat([end[0] for end, _ in batches]), torch.cat([change[0] for _, change in batches])
 
 
-def _velocity_coefficients(diffusion: Diffusion, log_sigma: float) -> Coefficients:
+def _velocity_coefficients(diffusion: Diffusion, log_sigma: float) -> Coefficients | ConditionedUNet:
     variances, noise = diffusion.variances.flatten()[None], math.exp(2 * log_sigma)
-    coefficients: Coefficients = diffusion.network(variances.new_tensor([log_sigma]))
+    coefficients: Coefficients | ConditionedUNet = diffusion.network(variances.new_tensor([log_sigma]))
     return coefficients.scaled(-noise * variances.sqrt() / (variances + noise) ** 1.5)

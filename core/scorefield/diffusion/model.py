@@ -6,16 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from scorefield.diffusion.flow import Diffusion, Flow
+from scorefield.diffusion.flow import Flow
+from scorefield.diffusion.path import ReversePath, noises_from
+from scorefield.diffusion.score import Diffusion
 from scorefield.diffusion.step_control import StepControl
 from scorefield.ensemble import Floats
 from scorefield.errors import InputError, NumericalError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.model_file import encode_model, read_model
 from scorefield.physics.action import Action
-from scorefield.runtime import Device, full_precision, resolve_device
+from scorefield.runtime import Device, full_precision, resolve_device, seeded_generator
 from scorefield.specs.records import ModelHeader, TrainingRecord
 from scorefield.specs.settings import DEFAULT_SAMPLES
 from scorefield.specs.theory import Theory
@@ -49,6 +51,16 @@ class Model:
         batch = torch.from_numpy(fields.reshape(-1, *shape)).to(self._flow.lattice.device)
         return self._flow.log_density(batch).numpy(force=True).reshape(fields.shape[: -len(shape)])
 
+    @full_precision()
+    def log_weights(self, fields: NDArray[np.float32]) -> Floats:
+        """ln w of given fields (N, *shape) under the default weights. For paths, that is of one forward path each."""
+        given = torch.tensor(fields, device=self.diffusion.action.lattice.device)
+        if self.diffusion.default_weights == "flow":
+            actions: Floats = self.diffusion.action(given).numpy(force=True)
+            return -actions - self.log_density(fields)
+        path = ReversePath(self.diffusion, self.step_control.for_path().count)
+        return path.weigh_given(given, noises_from(seeded_generator(0, "forward"), given.shape)).numpy(force=True)
+
     def save(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write a safetensors file."""
         with atomic_path(path, overwrite) as partial:
@@ -61,7 +73,7 @@ class Model:
 
     @cached_property
     def _flow(self) -> Flow:
-        steps = self.step_control.choose(DEFAULT_SAMPLES)
+        steps = self.step_control.for_flow(DEFAULT_SAMPLES)
         if not steps.converged:
             raise NumericalError(f"ln q has not converged in {steps.count} steps of this model's flow")
         return Flow(self.diffusion, steps.count)

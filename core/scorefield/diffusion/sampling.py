@@ -1,5 +1,6 @@
 """Weighted draws from a model, as an iteration."""
 
+import itertools
 import time
 from dataclasses import asdict
 from functools import cached_property
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.model import Model
+from scorefield.diffusion.path import ReversePath
 from scorefield.diffusion.step_control import Steps
 from scorefield.ensemble import Batch
 from scorefield.physics.measurements import weighted_batch
 from scorefield.runtime import State, derive_seed, full_precision
-from scorefield.specs.records import EnsembleHeader, FlowRecord
+from scorefield.specs.records import DrawRecord, EnsembleHeader
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import SampleSettings
 from scorefield.specs.theory import Theory
@@ -22,13 +24,13 @@ from scorefield.specs.theory import Theory
 _SITES_PER_BLOCK = 2**14
 
 
-def noise_for(theory: Theory, seed: int, start: int, stop: int) -> NDArray[np.float32]:
-    """Standard normal noise (stop − start, *shape) for those draws.
+def noise_for(theory: Theory, seed: int, start: int, stop: int, step: int = 0) -> NDArray[np.float32]:
+    """Standard normal noise (stop − start, *shape) for those draws, at their start or at one step of their paths.
 
     Each fixed block of draws has a generator of its own, so that a draw's noise depends on its index and the seed,
     and not on the batch, the device or the length of the run.
     """
-    size, key = max(1, _SITES_PER_BLOCK // theory.volume), derive_seed(seed, "draws")
+    size, key = max(1, _SITES_PER_BLOCK // theory.volume), derive_seed(seed, f"step {step}" if step else "draws")
     blocks = [
         np.random.default_rng([key, block]).standard_normal((size, *theory.shape), dtype=np.float32)
         for block in range(start // size, (stop - 1) // size + 1)
@@ -41,17 +43,19 @@ class SamplingRun:
 
     def __init__(self, model: Model, settings: SampleSettings) -> None:
         self.theory, self.samples = model.theory, settings.samples
-        self._model, self._seed = model, settings.seed
+        self._model, self._settings = model, settings
+        self._weights = settings.weights or model.diffusion.default_weights
         self._stored = 0
         self._seconds = 0.0
 
     @cached_property
     def _steps(self) -> Steps:
-        return self._model.step_control.choose(self.samples)
+        control, given = self._model.step_control, self._settings.steps
+        return control.for_flow(self.samples, given) if self._weights == "flow" else control.for_path(given)
 
     @cached_property
-    def _flow(self) -> Flow:
-        return Flow(self._model.diffusion, self._steps.count)
+    def _sampler(self) -> Flow | ReversePath:
+        return (Flow if self._weights == "flow" else ReversePath)(self._model.diffusion, self._steps.count)
 
     @property
     def done(self) -> bool:
@@ -60,10 +64,14 @@ class SamplingRun:
     @full_precision()
     def advance(self) -> Batch:
         """Draw and weigh one batch. The first call also chooses the number of steps."""
-        started, flow = time.perf_counter(), self._flow
-        stop = min(self._stored + flow.batch_size, self.samples)
-        noise = torch.from_numpy(noise_for(self.theory, self._seed, self._stored, stop)).to(flow.lattice.device)
-        batch = weighted_batch(flow.diffusion.action, *flow.weigh(noise))
+        started, diffusion, sampler = time.perf_counter(), self._model.diffusion, self._sampler
+        start, stop = self._stored, min(self._stored + diffusion.batch_size, self.samples)
+        noises = (
+            torch.from_numpy(noise_for(self.theory, self._settings.seed, start, stop, step)).to(diffusion.variances)
+            for step in itertools.count()
+        )
+        weighed = sampler.weigh(next(noises)) if isinstance(sampler, Flow) else sampler.weigh(noises)
+        batch = weighted_batch(diffusion.action, *weighed)
         self._stored = stop
         self._seconds += time.perf_counter() - started
         return batch
@@ -83,7 +91,11 @@ class SamplingRun:
     def header(self) -> EnsembleHeader:
         """How the ensemble was made, once the run is done."""
         steps = self._steps
-        record = FlowRecord(
-            steps=steps.count, log_weight_bias=steps.bias, converged=steps.converged, seconds=self._seconds
+        record = DrawRecord(
+            weights=self._weights,
+            steps=steps.count,
+            log_weight_bias=steps.bias,
+            converged=steps.converged,
+            seconds=self._seconds,
         )
-        return EnsembleHeader(theory=self.theory, seed=self._seed, sampler=record)
+        return EnsembleHeader(theory=self.theory, seed=self._settings.seed, sampler=record)

@@ -8,8 +8,7 @@ from scorefield.specs.records import StoppedBy
 from scorefield.specs.settings import TrainSettings
 
 TARGET_ESS = 0.999
-MAX_DEFAULT_UPDATES = 2400
-_PEAK_RATE = 4e-3
+MAX_DEFAULT_UPDATES = {"spectral": 2400, "unet": 6000}
 _RAMP_UPDATES = 50
 _FEWEST_FOR_TARGET = 100
 _SHARE_OF_BUDGET = 0.9
@@ -24,6 +23,7 @@ class Schedule:
         self.total = settings.updates
         self.stopped_by: StoppedBy = "updates"
         self._max_seconds = settings.max_seconds
+        self._peak_rate, self._cap = settings.learning_rate, MAX_DEFAULT_UPDATES[settings.network]
 
     @property
     def done(self) -> bool:
@@ -33,7 +33,7 @@ class Schedule:
     def learning_rate(self) -> float:
         rising = min(1.0, (self.completed + 1) / _RAMP_UPDATES)
         falling = 1.0 if self.total is None else min(1.0, 2 * (self.total - self.completed) / self.total)
-        return _PEAK_RATE * rising * falling
+        return self._peak_rate * rising * falling
 
     def count_update(self, ess: float, seconds_if_half_way: float) -> None:
         """Count one update, and decide whether it was the middle one.
@@ -50,7 +50,7 @@ class Schedule:
                 self.total, self.stopped_by = 2 * self.completed, "max_seconds"
         elif ess >= TARGET_ESS and self.completed >= _FEWEST_FOR_TARGET:
             self.total, self.stopped_by = 2 * self.completed, "target"
-        elif 2 * self.completed >= MAX_DEFAULT_UPDATES:
+        elif 2 * self.completed >= self._cap:
             self.total, self.stopped_by = 2 * self.completed, "cap"
 
     def expected_total(self, seconds_if_half_way: float) -> int:
@@ -58,5 +58,5 @@ class Schedule:
         if self.total is not None:
             return self.total
         if self._max_seconds is None or not self.completed:
-            return MAX_DEFAULT_UPDATES
+            return self._cap
         return round(2 * self.completed * _SHARE_OF_BUDGET * self._max_seconds / seconds_if_half_way)

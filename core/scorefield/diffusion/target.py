@@ -1,36 +1,86 @@
-"""What the score network learns from: the control-variate score identity (CVSI), mode by mode."""
+"""What the score network learns from.
+
+Given x = φ + σε, both −∂S/∂φ (TSI, Eq. 7) and −ε/σ (DSI, Eq. 6) have the score of x as their mean, and so has any
+blend of the two. The paper's variable is a·x with a = 1/√(1 + σ²), so its scores are these over a.
+"""
 
 import math
 
 import torch
 from torch import Tensor
 
-from scorefield.diffusion.flow import Diffusion
+from scorefield.diffusion.score import Diffusion
+from scorefield.physics.action import Action
+from scorefield.specs.recipe import Recipe
+
+_CLIP, _CLIPPED_SITES = 70, 256
 
 
-def cvsi_target(gradient: Tensor, noise: Tensor, sigma: Tensor, fisher: Tensor) -> Tensor:
-    """ŝ_k = −(∂S/∂φ_k + I_k σ ε_k)/(1 + I_k σ²), whose mean given x = φ + σε is the score of x.
+def score_target(
+    action: Action,
+    recipe: Recipe,
+    modes: Tensor,
+    gradient: Tensor,
+    noise: Tensor,
+    sigma: Tensor,
+    fisher: Tensor,
+    generator: torch.Generator,
+) -> Tensor:
+    """ŝ for modes φ, their ∂S/∂φ and ε, each (..., *shape), with σ as (..., 1, …, 1) and I as (*shape)."""
+    if recipe.target.startswith("iw-"):
+        gradient, noise = weighted_candidates(action, modes + sigma * noise, sigma, recipe.candidates, generator)
+    tsi, dsi = -gradient, -noise / sigma
+    if recipe.clip:
+        tsi, dsi = clipped(action, tsi, sigma), clipped(action, dsi, sigma)
+    if recipe.target.endswith("cvsi"):
+        return blend(tsi, dsi, sigma, fisher)
+    return tsi if recipe.target.endswith("tsi") else dsi
 
-    Both −∂S/∂φ and −ε/σ have that mean. With the Fisher information I_k = ⟨(∂S/∂φ_k)²⟩, this blend of the two has
-    the least variance, and none at all in a Gaussian theory.
+
+def blend(tsi: Tensor, dsi: Tensor, sigma: Tensor, fisher: Tensor) -> Tensor:
+    """CVSI, (1 − c) TSI + c DSI with c = Iσ²/(1 + Iσ²) (Eq. 8).
+
+    With the Fisher information I_k = ⟨(∂S/∂φ_k)²⟩ it has the least variance, and none at all in a Gaussian theory.
+    Eq. 9 and 13 are the case I = 1/σ²_data.
     """
-    return -(gradient + fisher * sigma * noise) / (1 + fisher * sigma.square())
+    odds = fisher * sigma.square()
+    return (tsi + odds * dsi) / (1 + odds)
+
+
+def clipped(action: Action, score: Tensor, sigma: Tensor) -> Tensor:
+    """Eq. 14, with Ω = 70 up to 16². Beyond that Ω grows as √V, as a healthy gradient does."""
+    limit = _CLIP * max(1.0, math.sqrt(action.lattice.volume / _CLIPPED_SITES)) * (1 + sigma.square()).rsqrt()
+    norm = score.square().sum(action.lattice.axes, keepdim=True).sqrt()
+    return score * (limit / norm).clamp(max=1)
+
+
+def weighted_candidates(
+    action: Action, noised: Tensor, sigma: Tensor, count: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """The means of ∂S/∂φ and ε over K candidates φ = x − σε, with self-normalised weights e^(−S), as in iDEM."""
+    lattice = action.lattice
+    noise = torch.randn((count, *noised.shape), generator=generator, device=noised.device, dtype=noised.dtype)
+    fields = lattice.transform(noised) - sigma * noise
+    weights = lattice.spread((-action(fields)).softmax(0).to(fields.dtype))
+    return lattice.transform((weights * action.gradient(fields)).sum(0)), lattice.transform((weights * noise).sum(0))
 
 
 def score_loss(
-    diffusion: Diffusion, modes: Tensor, gradient: Tensor, fisher: Tensor, generator: torch.Generator
+    diffusion: Diffusion, recipe: Recipe, modes: Tensor, gradient: Tensor, fisher: Tensor, generator: torch.Generator
 ) -> Tensor:
-    """The mean of σ² Σ_k (s_k − ŝ_k)² for modes and their gradients (T, B, *shape), with I_k as (*shape).
+    """The mean of σ² Σ_k (s_k − ŝ_k)², which is w(t) = b², for modes and their gradients (T, B, *shape).
 
-    The T values of ln σ are stratified over the network's range, and each field is noised with both ε and −ε.
+    The T times are stratified, with ln σ linear in t (Eq. 10), and each field is noised with both ε and −ε.
     """
-    lattice, levels = diffusion.action.lattice, len(modes)
-    lowest, highest = math.log(diffusion.architecture.sigma_min), math.log(diffusion.architecture.sigma_max)
+    action, levels, architecture = diffusion.action, len(modes), diffusion.architecture
     within = torch.rand(levels, generator=generator, device=modes.device)
-    log_sigma = lowest + (highest - lowest) / levels * (torch.arange(levels, device=modes.device) + within)
-    sigma = lattice.spread(log_sigma.exp()[:, None])
+    time = recipe.time_margin + (1 - 2 * recipe.time_margin) * (torch.arange(levels).to(within) + within) / levels
+    log_sigma = math.log(architecture.sigma_min) + time * math.log(architecture.sigma_max / architecture.sigma_min)
+    sigma = action.lattice.spread(log_sigma.exp()[:, None])
 
     noise = torch.randn(modes.shape, generator=generator, device=modes.device)
     noise, modes, gradient = torch.cat([noise, -noise], 1), torch.cat([modes] * 2, 1), torch.cat([gradient] * 2, 1)
-    score = diffusion.score(modes + sigma * noise, log_sigma)
-    return (sigma * (score - cvsi_target(gradient, noise, sigma, fisher))).square().sum(lattice.axes).mean()
+    target = score_target(action, recipe, modes, gradient, noise, sigma, fisher, generator)
+    return (
+        (sigma * (diffusion.score(modes + sigma * noise, log_sigma) - target)).square().sum(action.lattice.axes).mean()
+    )

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import MEASUREMENTS, SUMMARY, Ensemble, Records, pack_configurations
+from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, SUMMARY, Ensemble, Records, pack_configurations
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.formats import Format
@@ -19,7 +19,7 @@ from scorefield.specs.records import EnsembleHeader
 from scorefield.specs.settings import MAX_SAMPLES
 from scorefield.specs.theory import Theory
 
-ENSEMBLE_FORMAT = Format("ensemble", version=1)
+ENSEMBLE_FORMAT = Format("ensemble", version=2)
 _SITES_PER_CHUNK = 2**16
 _CHUNKS_PER_SLICE = 4
 _BEST_COMPRESSION = 10
@@ -112,6 +112,13 @@ def read_configurations(path: FilePath, start: int = 0, stop: int | None = None)
         return pack_configurations(*(file[name][start:stop] for name in ("fields", "log_weight", "chain")))
 
 
+def read_fields(path: Path, rows: NDArray[np.integer]) -> NDArray[np.float32]:
+    """The fields of any configurations, in any order and with repeats."""
+    distinct, positions = np.unique(rows, return_inverse=True)
+    with _open(path, str(path)) as (file, _):
+        return np.stack([file["fields"][row] for row in distinct]).astype(np.float32)[positions]
+
+
 def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Records]:
     """As `read_configurations`, in slices of a few chunks, so that each chunk is read and checked once."""
     with _open(path, str(path)) as (file, header):
@@ -124,11 +131,18 @@ def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Recor
 def verify_ensemble(path: Path, name: str) -> Ensemble:
     """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
     with _open(path, name) as (file, header):
-        fields, rows = file["fields"], _rows_per_chunk(header.theory)
-        for start in range(0, len(fields), rows):
-            if not np.isfinite(fields[start : start + rows]).all():
+        summary, rows = _read_summary(file), _rows_per_chunk(header.theory)
+        if not all(np.isfinite(summary[column]).all() for column in _COLUMNS):
+            raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
+        if not ((summary["chain"] == INDEPENDENT) == (header.method == "diffusion")).all():
+            raise InputError(f"{name} is damaged: its chain numbers are not those of {header.method}")
+        for start in range(0, len(summary), rows):
+            squares = np.square(file["fields"][start : start + rows], dtype=float).reshape(-1, header.theory.volume)
+            if not np.isfinite(squares).all():
                 raise InputError(f"{name} is damaged: it holds fields that are not finite")
-        return Ensemble(header, _read_summary(file), path)
+            if not np.allclose(squares.mean(1), summary["phi_squared"][start : start + rows]):
+                raise InputError(f"{name} is damaged: its fields are not the ones that were measured")
+        return Ensemble(header, summary, path)
 
 
 @contextmanager
@@ -155,6 +169,8 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
         array = file[location]
         if not isinstance(array, h5py.Dataset) or array.shape != (samples, *shape):
             raise InputError(f"{name} is damaged: {location} is not an array of shape {(samples, *shape)}")
+        if array.dtype.kind != ("i" if location == "chain" else "f"):
+            raise InputError(f"{name} is damaged: {location} holds values of the type {array.dtype}")
         if array.is_virtual or array.external:
             raise InputError(f"{name} keeps {location} in another file, which an ensemble may not")
         if not array.id.get_storage_size():

@@ -29,7 +29,7 @@ class HmcRun:
     def __init__(self, settings: HmcSettings, device: torch.device) -> None:
         self.theory, self.samples = settings.theory, settings.samples
         self._settings = settings
-        self._action = Action(settings.theory, device)
+        self.action = Action(settings.theory, device)
         self._generator = seeded_generator(settings.seed, "hmc", device)
         self._jitter = np.random.default_rng(derive_seed(settings.seed, "jitter"))
 
@@ -39,8 +39,8 @@ class HmcRun:
         # Tuning is steadier with more chains, and on a small lattice they cost nothing.
         warming = max(self._chain_count, _FEWEST_CHAINS, min(fitting, 16))
         with full_precision():
-            self._chains = initial_chains(self._action, warming, self._generator)
-        self._warmup = Warmup(initial_kernel(self._action, settings.plain), adapt_mass=not settings.plain)
+            self._chains = initial_chains(self.action, warming, self._generator)
+        self._warmup = Warmup(initial_kernel(self.action, settings.plain), adapt_mass=not settings.plain)
 
         self._stored = 0
         self._trajectories = 0
@@ -65,6 +65,11 @@ class HmcRun:
             self._warmup_seconds += time.perf_counter() - started
         self._seconds += time.perf_counter() - started
         return batch
+
+    @property
+    def modes(self) -> torch.Tensor:
+        """Of each chain's latest configuration, (chains, *shape)."""
+        return self._chains.modes
 
     @property
     def progress(self) -> Progress:
@@ -129,6 +134,6 @@ class HmcRun:
         self._divergences += outcome.divergent.sum()
         if self._trajectories % self._thinning:
             return None
-        fields = self._action.lattice.transform(self._chains.modes[: self.samples - self._stored])
+        fields = self.action.lattice.transform(self._chains.modes[: self.samples - self._stored])
         self._stored += len(fields)
-        return chain_batch(self._action, fields)
+        return chain_batch(self.action, fields)

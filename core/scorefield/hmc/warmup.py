@@ -67,7 +67,7 @@ def initial_chains(action: Action, count: int, generator: torch.Generator) -> Ch
 
 def _stiffness(action: Action) -> Tensor:
     """1/G_k of the best Gaussian or, deep in the broken phase, the larger curvature K_k − 3K_0 at a minimum."""
-    return (1 / action.gaussian_variances()).maximum(action.quadratic - 3 * bare_mass(action.theory)).float()
+    return (1 / action.gaussian_variances).maximum(action.quadratic - 3 * bare_mass(action.theory)).float()
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The φ⁴ action and its derivatives, on sites and on modes."""
 
 import math
-from functools import reduce
+from functools import cached_property, reduce
 
 import torch
 from scipy.optimize import brentq
@@ -58,6 +58,7 @@ class Action:
         cubed = self.lattice.transform(self.lattice.transform(modes).pow_(3))
         return cubed.mul_(4 * self.theory.lambda_).addcmul_(self._quadratic_as[modes.dtype], modes)
 
+    @cached_property
     def gaussian_variances(self) -> Tensor:
         """Mode variances G_k of the Gaussian that is closest to the theory, (*shape) in float64.
 

@@ -5,20 +5,22 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from scorefield.specs.base import Spec
+from scorefield.specs.recipe import Network, Recipe
 from scorefield.specs.theory import Theory
 
 Method = Literal["diffusion", "hmc"]
+Weights = Literal["flow", "path"]
 StoppedBy = Literal["target", "cap", "updates", "max_seconds"]
 
 
 class Architecture(Spec):
     """The score network and the range of noise that it covers."""
 
-    network: Literal["spectral"] = "spectral"
+    network: Network = "spectral"
     channels: int = Field(default=6, ge=1, le=256)
-    """Filtered copies of the field that the site-wise layer reads and writes."""
+    """Filtered copies of the field that the spectral network reads and writes, or the UNet's finest width."""
     units: int = Field(default=16, ge=1, le=4096)
-    """Width of the site-wise layer."""
+    """Width of the spectral network's site-wise layer."""
     sigma_min: float = Field(gt=0)
     sigma_max: float = Field(gt=0)
 
@@ -31,10 +33,11 @@ class TrainingRecord(Spec):
     ess_draws: int
     seconds: float
     updates: int
-    """With `seed`, what repeats this training."""
+    """With `seed` and `recipe`, what repeats this training."""
     seed: int
     stopped_by: StoppedBy
     loss: float
+    recipe: Recipe = Recipe()
 
 
 class ModelHeader(Spec):
@@ -66,13 +69,14 @@ class HmcRecord(Spec):
     """Computing time, warm-up included."""
 
 
-class FlowRecord(Spec):
-    """How finely the flow was integrated, and the bias that remains."""
+class DrawRecord(Spec):
+    """How draws were weighed, and the bias that remains."""
 
     method: Literal["diffusion"] = "diffusion"
+    weights: Weights = "flow"
     steps: int
     log_weight_bias: float
-    """Bound on the bias of ln Z, by step doubling and with rounding included."""
+    """Bound on the bias of ln Z, by step doubling and with rounding included. Path weights have only the rounding."""
     converged: bool
     """Whether the bias came under its bound before the cap on steps."""
     seconds: float
@@ -83,7 +87,7 @@ class EnsembleHeader(Spec):
 
     theory: Theory
     seed: int
-    sampler: Annotated[HmcRecord | FlowRecord, Field(discriminator="method")]
+    sampler: Annotated[HmcRecord | DrawRecord, Field(discriminator="method")]
 
     @property
     def method(self) -> Method:

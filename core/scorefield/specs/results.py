@@ -10,13 +10,13 @@ from scorefield.specs.base import Spec
 from scorefield.specs.records import Method, TrainingRecord
 from scorefield.specs.theory import Theory
 
-Diagnostics = dict[str, bool | int | float | None]
+Diagnostics = dict[str, bool | int | float | str | None]
 
 
 class Progress(Spec):
     """Where a computation stands."""
 
-    stage: Literal["training", "sampling", "warm-up", "hmc", "analysis"]
+    stage: Literal["training", "sampling", "warm-up", "hmc", "integration", "analysis", "runs"]
     completed: int = 0
     """Updates in training, trajectories in warm-up, and otherwise configurations."""
     total: int | None = None
@@ -47,7 +47,7 @@ class Estimate(Spec):
     """Observables with errors. If a check failed, the numbers are under `unchecked` and `problems` says why."""
 
     theory: Theory
-    method: Method
+    method: Method | Literal["integration"]
     seed: int
     samples: int
     effective_samples: int

@@ -1,14 +1,18 @@
-"""What can be asked for: training, sampling, HMC, or a study of all three."""
+"""What can be asked for: training, sampling, HMC, a study of all three, or thermodynamic integration."""
 
 import secrets
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from scorefield.errors import InputError
 from scorefield.specs.base import NOT_BOOLEAN, Spec
+from scorefield.specs.recipe import Recipe
+from scorefield.specs.records import Weights
 from scorefield.specs.theory import Theory
 
 DEFAULT_SAMPLES = 10_000
+DEFAULT_ERROR = 1e-4
 MAX_SAMPLES = 10_000_000
 MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps exactly
 
@@ -19,7 +23,7 @@ Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), NOT_BOOLEAN]
 class Seeded(Spec):
     """Settings of something random."""
 
-    seed: Seed = Field(default_factory=lambda: secrets.randbits(32))
+    seed: Seed = Field(default_factory=lambda: secrets.randbits(32), json_schema_extra={"type": ["integer", "null"]})
     """Seed of all random numbers; drawn and recorded if absent."""
 
     @model_validator(mode="before")
@@ -30,14 +34,23 @@ class Seeded(Spec):
         return given
 
 
-class SampleSettings(Seeded):
-    """Weighted draws from a trained model."""
+class Sized(Seeded):
+    """Settings of something that makes an ensemble."""
 
     samples: Samples = DEFAULT_SAMPLES
     """How many configurations to store."""
 
 
-class HmcSettings(SampleSettings):
+class SampleSettings(Sized):
+    """Weighted draws from a trained model."""
+
+    weights: Weights | None = None
+    """`flow` or `path`; by default the cheaper, which is `flow` for the spectral network and `path` for the UNet."""
+    steps: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
+    """Steps of the flow or the path; by default a pilot batch chooses them."""
+
+
+class HmcSettings(Sized):
     """A reference ensemble by Hamiltonian Monte Carlo."""
 
     theory: Theory
@@ -55,8 +68,16 @@ class HmcSettings(SampleSettings):
         return self
 
 
-class TrainSettings(Seeded):
-    """Training of a diffusion sampler from the action alone."""
+class FreeEnergySettings(Seeded):
+    """The free energy by thermodynamic integration with HMC."""
+
+    theory: Theory
+    error: Annotated[float, Field(ge=1e-6, le=1), NOT_BOOLEAN] = DEFAULT_ERROR
+    """The error of the free energy density at which to stop."""
+
+
+class TrainSettings(Recipe, Seeded):
+    """Training of a diffusion sampler."""
 
     theory: Theory
     updates: Annotated[int, Field(ge=1, le=100_000_000), NOT_BOOLEAN] | None = None
@@ -69,6 +90,20 @@ class TrainSettings(Seeded):
         if self.updates is not None and self.max_seconds is not None:
             raise ValueError("updates and max_seconds both set the length of training: give one of them")
         return self
+
+    @model_validator(mode="after")
+    def _check_dimensions(self) -> Self:
+        if self.network == "unet" and self.theory.dimensions > 3:
+            raise ValueError("the UNet's convolutions have at most three dimensions: use the spectral network")
+        return self
+
+    def check_theory_of_data(self, theory: Theory) -> None:
+        if theory != self.theory:
+            raise InputError(f"the ensemble is of {theory}, and cannot train a model of {self.theory}")
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
 
 
 class StudySettings(TrainSettings, SampleSettings):

@@ -51,7 +51,7 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        setting = "max_upload_size" if scope["path"] in _UPLOAD_PATHS else "max_body_size"
+        setting = "max_upload_size" if scope["path"].rstrip("/") in _UPLOAD_PATHS else "max_body_size"
         limit, received = getattr(self._settings, setting), 0
         cause = f"the body is past the limit of {limit:,} bytes (SCOREFIELD_{setting.upper()})"
 

@@ -26,6 +26,7 @@ _EXAMPLES: dict[str, Example] = {
         "summary": "Weighted draws: put in the model_id of a train job",
         "value": {"kind": "sample", "model_id": "MODEL_ID", "samples": 10000},
     },
+    "free_energy": {"summary": "Thermodynamic integration", "value": {"kind": "free_energy", "theory": _THEORY}},
     "estimate": {
         "summary": "Analysis: put in the ensemble_id of a job or an upload",
         "value": {"kind": "estimate", "ensemble_id": "ENSEMBLE_ID"},

@@ -7,24 +7,15 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from scorefield.errors import InputError, describe_invalid
 from scorefield_service.errors import ConflictError, NotFoundError, QueueFullError
 from scorefield_service.logs import log
+from scorefield_service.schemas import Problem
 from scorefield_service.store.database import OUTAGE, describe_outage
 
 _MEDIA_TYPE = "application/problem+json"
-
-
-class Problem(BaseModel):
-    """An RFC 9457 problem document. `detail` names the cause."""
-
-    type: str = "about:blank"
-    title: str
-    status: int
-    detail: str
 
 
 PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -72,6 +63,8 @@ def answer_errors_with_problems(app: FastAPI) -> None:
             return problem(
                 405, error.detail, {"Allow": _methods_at(app, getattr(request.scope.get("route"), "path", ""))}
             )
+        if error.status_code == 404:
+            return problem(404, f"there is no route {request.url.path}: /docs lists them")
         return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(Exception)

@@ -3,9 +3,9 @@
 A stream reads its next slice only once the last one has been sent, so a slow reader costs one slice of memory.
 """
 
+import errno
 import io
 from collections.abc import AsyncIterator, Generator
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -103,10 +103,13 @@ def _follow(
     """From the parts that a checkpoint covers while the job runs, and from the file once there is one."""
     shelf = catalogue.ensembles
     while start < stop and not entry.ready:
-        with suppress(FileNotFoundError):  # the parts have just made way for the file
+        try:
             for batch in shelf.workspace(entry).read(start, min(stop, entry.available)):
                 yield batch.configurations
                 start += len(batch)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESTALE):  # the parts have just made way for the file
+                raise
         if start < stop:
             yield None
             queue.check_coming(entry := shelf.get(entry.id))

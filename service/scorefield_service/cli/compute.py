@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import scorefield
-from scorefield.specs.settings import DEFAULT_SAMPLES
+from scorefield.specs.settings import DEFAULT_ERROR, DEFAULT_SAMPLES
 from scorefield_service.cli import options
 from scorefield_service.cli.progress import show_progress
 from scorefield_service.cli.report import conclude
@@ -20,8 +20,15 @@ def run(
     kappa: options.Kappa,
     lambda_: options.Lambda,
     samples: options.Samples = DEFAULT_SAMPLES,
+    weights: options.Weights = None,
+    steps: options.Steps = None,
     max_seconds: options.MaxSeconds = None,
     updates: options.Updates = None,
+    preset: options.Preset = None,
+    network: options.Network = None,
+    target: options.Target = None,
+    ensemble: options.Data = None,
+    choices: options.Choices = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the model, ensembles and result here.")] = None,
     overwrite: options.Overwrite = False,
     seed: options.Seed = None,
@@ -34,8 +41,12 @@ def run(
         study = scorefield.run_study(
             theory,
             samples,
+            weights=weights,
+            steps=steps,
             updates=updates,
             max_seconds=max_seconds,
+            ensemble=ensemble,
+            **options.parse_recipe(choices, preset=preset, network=network, target=target),
             seed=seed,
             device=device,
             out=out,
@@ -87,17 +98,24 @@ def train(
     overwrite: options.Overwrite = False,
     max_seconds: options.MaxSeconds = None,
     updates: options.Updates = None,
+    preset: options.Preset = None,
+    network: options.Network = None,
+    target: options.Target = None,
+    ensemble: options.Data = None,
+    choices: options.Choices = None,
     seed: options.Seed = None,
     device: options.Device = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train a diffusion sampler from the action alone."""
+    """Train a diffusion sampler, by default from the action alone."""
     theory = options.parse_theory(shape, kappa, lambda_)
     with show_progress() as on_progress:
         model = scorefield.train(
             theory,
             updates=updates,
             max_seconds=max_seconds,
+            ensemble=ensemble,
+            **options.parse_recipe(choices, preset=preset, network=network, target=target),
             seed=seed,
             device=device,
             out=out,
@@ -111,6 +129,8 @@ def train(
 def sample(
     model: Annotated[Path, typer.Argument(help="A file that `scorefield train` wrote.")],
     samples: options.Samples = DEFAULT_SAMPLES,
+    weights: options.Weights = None,
+    steps: options.Steps = None,
     out: options.EnsembleOut = None,
     overwrite: options.Overwrite = False,
     seed: options.Seed = None,
@@ -120,7 +140,16 @@ def sample(
     """Draw weighted configurations from a model."""
     with show_progress() as on_progress:
         loaded = scorefield.load_model(model, device)
-        ensemble = scorefield.sample(loaded, samples, seed=seed, out=out, overwrite=overwrite, on_progress=on_progress)
+        ensemble = scorefield.sample(
+            loaded,
+            samples,
+            weights=weights,
+            steps=steps,
+            seed=seed,
+            out=out,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
     conclude(scorefield.estimate(ensemble), as_json)
 
 
@@ -135,3 +164,37 @@ def estimate(
     from scorefield.files.ensemble_file import verify_ensemble
 
     conclude(scorefield.estimate(verify_ensemble(file, str(file))), as_json)
+
+
+@app.command()
+def free_energy(
+    shape: options.Shape,
+    kappa: options.Kappa,
+    lambda_: options.Lambda,
+    error: options.Error = DEFAULT_ERROR,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """The free energy by thermodynamic integration with HMC."""
+    theory = options.parse_theory(shape, kappa, lambda_)
+    with show_progress() as on_progress:
+        result = scorefield.free_energy(theory, error, seed=seed, device=device, on_progress=on_progress)
+    conclude(result, as_json)
+
+
+@app.command()
+def reproduce(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one from an earlier run to go on with.")],
+    unet: Annotated[bool, typer.Option("--unet", help="Use the paper's UNet throughout, which needs a GPU.")] = False,
+    effort: Annotated[float | None, typer.Option(help="Scales all updates and samples; by default 1.")] = None,
+    extent: Annotated[list[int] | None, typer.Option(help="A lattice size L; by default 4, 8 and 16.")] = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Redraw Table I and Figures 1 to 8 of arXiv:2610.18863 from fresh runs."""
+    choices = {"unet": unet or None, "effort": effort, "extents": sorted(set(extent)) if extent else None}
+    with show_progress() as on_progress:
+        scorefield.reproduce(out, device=device, on_progress=on_progress, seed=seed, **choices)
+    print((out / ("table-1.json" if as_json else "table-1.md")).read_text(encoding="utf-8"))

@@ -12,6 +12,7 @@ from scorefield.version import __version__
 from scorefield_service.cli import compute, jobs, services
 
 FAILED, BAD_INPUT = 1, 2
+_STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,9 +41,9 @@ def _scorefield(
 
 def main() -> None:
     # A batch system's SIGTERM or a closed terminal then unwinds as Ctrl-C does, which removes unfinished files.
-    for stop in (signal.SIGTERM, signal.SIGHUP):
+    for stop in _STOPS:
         if signal.getsignal(stop) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, signal.default_int_handler)
+            signal.signal(stop, _unwind_once)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="scorefield")
@@ -52,6 +53,13 @@ def main() -> None:
         _fail(error, BAD_INPUT)
     except (ScorefieldError, OSError) as error:
         _fail(error, FAILED)
+
+
+def _unwind_once(*_: object) -> NoReturn:
+    """A supervisor often signals a process both by itself and as part of its group."""
+    for stop in _STOPS:
+        signal.signal(stop, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _fail(cause: object, status: int) -> NoReturn:

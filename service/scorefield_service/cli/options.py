@@ -8,7 +8,8 @@ import typer
 from pydantic import BaseModel
 
 from scorefield.errors import InputError
-from scorefield.specs.settings import HmcSettings, SampleSettings, TrainSettings
+from scorefield.specs import recipe, records
+from scorefield.specs.settings import FreeEnergySettings, HmcSettings, SampleSettings, TrainSettings
 from scorefield.specs.theory import Theory
 
 
@@ -24,6 +25,20 @@ Samples = Annotated[int, _option(SampleSettings, "samples")]
 Seed = Annotated[int | None, _option(SampleSettings, "seed")]
 Updates = Annotated[int | None, _option(TrainSettings, "updates")]
 MaxSeconds = Annotated[float | None, _option(TrainSettings, "max_seconds")]
+Preset = Annotated[recipe.Preset | None, _option(recipe.Recipe, "preset", rich_help_panel="Method")]
+Network = Annotated[recipe.Network | None, _option(recipe.Recipe, "network", rich_help_panel="Method")]
+Target = Annotated[recipe.Target | None, _option(recipe.Recipe, "target", rich_help_panel="Method")]
+Data = Annotated[
+    Path | None, typer.Option(metavar="FILE.h5", help="The data of a d- target.", rich_help_panel="Method")
+]
+_FINER = [name for name in recipe.Recipe.model_fields if name not in ("preset", "network", "target")]
+Choices = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help=f"Any of {', '.join(_FINER)}.", rich_help_panel="Method"),
+]
+Weights = Annotated[records.Weights | None, _option(SampleSettings, "weights", rich_help_panel="Method")]
+Steps = Annotated[int | None, _option(SampleSettings, "steps", rich_help_panel="Method")]
+Error = Annotated[float, _option(FreeEnergySettings, "error")]
 Plain = Annotated[bool, _option(HmcSettings, "plain", "--plain")]
 Chains = Annotated[int | None, _option(HmcSettings, "chains")]
 Thinning = Annotated[int | None, _option(HmcSettings, "thinning")]
@@ -40,6 +55,16 @@ DataDir = Annotated[
         envvar="SCOREFIELD_DATA_DIR", help="Where models and ensembles are kept; by default ./scorefield-data."
     ),
 ]
+
+
+def parse_recipe(choices: list[str] | None, **named: str | None) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
+    for choice in choices or []:
+        name, _, value = (part.strip() for part in choice.partition("="))
+        if (name := name.replace("-", "_")) not in _FINER:
+            raise InputError(f"--set {choice}: give NAME=VALUE, with one of {', '.join(_FINER)}")
+        parsed[name] = {"true": True, "false": False}.get(value.lower(), value)
+    return parsed | {name: value for name, value in named.items() if value}
 
 
 def parse_theory(shape: str, kappa: float, lambda_: float) -> Theory:

@@ -13,9 +13,10 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 @contextmanager
-def show_progress() -> Iterator[OnProgress]:
+def show_progress(beside_logs: bool = False) -> Iterator[OnProgress]:
+    """A bar cannot share its terminal with another process's output."""
     console = Console(stderr=True, markup=False, highlight=False)
-    if not console.is_terminal:
+    if beside_logs or not console.is_terminal:
         yield _Lines(console).show
         return
     columns = (

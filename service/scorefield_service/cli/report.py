@@ -9,7 +9,7 @@ from scorefield.specs.records import TrainingRecord
 from scorefield.specs.results import Estimate, Study
 
 UNRELIABLE = 3
-_SAMPLERS = {"diffusion": "Diffusion", "hmc": "HMC"}
+_SAMPLERS = {"diffusion": "Diffusion", "hmc": "HMC", "integration": "Integration"}
 
 
 def conclude(result: Study | Estimate | TrainingRecord, as_json: bool) -> None:

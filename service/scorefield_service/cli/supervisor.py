@@ -12,6 +12,11 @@ _SECONDS_TO_STOP = 10
 _BAD_INPUT = 2
 
 
+def _usable_cores() -> int:
+    """A batch system may grant fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 class LocalWorkers:
     """Each worker holds a pipe from this process and stops when it closes, so none outlives even a kill -9."""
 
@@ -20,8 +25,9 @@ class LocalWorkers:
         self._environment = os.environ | {f"SCOREFIELD_{name.upper()}": str(value) for name, value in given.items()}
         if count > 1:
             self._environment.pop("SCOREFIELD_WORKER_ID", None)
-            self._environment.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // count)))
+            self._environment.setdefault("OMP_NUM_THREADS", str(max(1, _usable_cores() // count)))
         self._processes = [self._start() for _ in range(count)]
+        self._first = list(self._processes)
 
     def __enter__(self) -> Self:
         return self
@@ -35,11 +41,11 @@ class LocalWorkers:
                 process.wait()
 
     def revive(self) -> int:
-        """Replace workers that have died. One that refused its settings would do so again: return its exit status."""
+        """Replace workers that have died. If one of the first has refused its settings, return its exit status."""
         for number, process in enumerate(self._processes):
             if (status := process.poll()) is None:
                 continue
-            if status == _BAD_INPUT:
+            if status == _BAD_INPUT and process in self._first:
                 return status
             log.warning("A local worker has stopped; starting another", process=process.pid, status=status)
             process.communicate()

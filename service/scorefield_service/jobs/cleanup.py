@@ -16,8 +16,13 @@ def clean_up(catalogue: Catalogue, keep_days: float) -> None:
     cutoff = datetime.now(UTC) - timedelta(days=keep_days)
     _expire_workspaces(catalogue, catalogue.models, cutoff)
     _expire_workspaces(catalogue, catalogue.ensembles, cutoff)
+    for folder in catalogue.jobs_root.glob("*"):
+        with suppress(NotFoundError), catalogue.scratch() as scratch, catalogue.database.exclusive():
+            job = catalogue.jobs.get(folder.name)
+            if job["status"] == "succeeded" or (job["ended_at"] and job["ended_at"] < cutoff):
+                discard(folder, scratch)
     for path in catalogue.scratch_root.glob("*"):
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             if time.time() - max(each.stat().st_ctime for each in (path, *path.iterdir())) > _STALE_SCRATCH_SECONDS:
                 shutil.rmtree(path, ignore_errors=True)
 

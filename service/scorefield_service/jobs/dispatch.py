@@ -21,13 +21,13 @@ APPLICATION_VERSION = "1"
 QUEUE = "compute"
 WORKFLOW = "job"
 
-_SHORT_SECONDS = 5
+SHORT_SECONDS = 5
 _GROWTH = 4
 
 
 def rank(seconds: float) -> int:
     """0 for a job that has run for under 5 s, 1 for under 20 s, 2 for under 80 s, and so on. Lower ranks go first."""
-    return 0 if seconds < _SHORT_SECONDS else 1 + math.floor(math.log(seconds / _SHORT_SECONDS, _GROWTH))
+    return 0 if seconds < SHORT_SECONDS else 1 + math.floor(math.log(seconds / SHORT_SECONDS, _GROWTH))
 
 
 class Dispatch:
@@ -66,7 +66,7 @@ class Dispatch:
         """Whether a job that has run for this long should give way."""
         if not (own := rank(seconds)):
             return False
-        shorter = JOBS.c.seconds < _SHORT_SECONDS * _GROWTH ** (own - 1)
+        shorter = JOBS.c.seconds < SHORT_SECONDS * _GROWTH ** (own - 1)
         return bool(self._jobs.where(JOBS.c.status == "queued", JOBS.c.turn.is_not(None), shorter, limit=1))
 
     def forget_ended(self) -> None:

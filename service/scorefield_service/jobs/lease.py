@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from scorefield.specs.base import Spec
 from scorefield.specs.results import Progress
 from scorefield_service.jobs.dispatch import Dispatch
+from scorefield_service.logs import log
 from scorefield_service.store.catalogue import Catalogue
 from scorefield_service.store.rows import Rows
 from scorefield_service.store.tables import ACTIVE, EVENTS, JOBS
@@ -37,7 +38,7 @@ class Lease:
         claimed = {"status": "running", "executor": executor, "lease": JOBS.c.lease + 1}
         with catalogue.engine.begin() as connection:
             row = catalogue.jobs.update(connection, job_id, ACTIVE, JOBS.c.turn == turn, **claimed)
-        return row and cls(catalogue, dispatch, row)  # type: ignore[return-value]
+        return cls(catalogue, dispatch, row) if row else None
 
     @property
     def seconds(self) -> float:
@@ -56,8 +57,7 @@ class Lease:
 
     def note_checkpoint(self) -> None:
         if self.row["crashes"] and time.monotonic() - self._started > _STEADY_SECONDS:
-            with self._writing(crashes=0):
-                pass
+            self._write(crashes=0)
 
     def update(self, rows: Rows, entry_id: str, **values: Any) -> None:
         """Change the entry of a model or an ensemble."""
@@ -71,15 +71,26 @@ class Lease:
 
     def hold(self) -> None:
         """Queue the job without a turn, until its input is ready."""
-        with self._writing(status="queued", turn=None, executor=None):
-            pass
+        self._write(status="queued", turn=None, executor=None)
 
     def succeed(self, result: Spec) -> None:
-        with self._writing(status="succeeded", result=result, ended_at=datetime.now(UTC)):
-            pass
+        self._write(status="succeeded", result=result, ended_at=datetime.now(UTC))
+        log.info("Job succeeded", job_id=self.job_id)
 
-    def fail(self, cause: str) -> None:
-        with self._writing(status="failed", error=cause, ended_at=datetime.now(UTC)):
+    def fail(self, cause: str, unexpected: Exception | None = None) -> None:
+        self._write(status="failed", error=cause, ended_at=datetime.now(UTC))
+        log.error("Job failed", job_id=self.job_id, error=cause, exc_info=unexpected)
+
+    def count_crash(self, most: int) -> None:
+        """Queue the job of a worker that is gone, unless it has taken too many with it."""
+        if (crashes := self.row["crashes"] + 1) >= most:
+            self.fail(f"its worker crashed {crashes} times in a row, perhaps for lack of memory")
+        else:
+            self.hand_back(crashes=crashes)
+            log.warning("Job queued again, as its worker is gone", job_id=self.job_id, crashes=crashes)
+
+    def _write(self, **values: Any) -> None:
+        with self._writing(**values):
             pass
 
     @contextmanager

@@ -12,7 +12,7 @@ from scorefield.specs.results import Progress
 from scorefield.specs.theory import Theory
 from scorefield_service.errors import ConflictError, NotFoundError
 from scorefield_service.jobs.admission import check_room, check_size
-from scorefield_service.jobs.dispatch import Dispatch
+from scorefield_service.jobs.dispatch import SHORT_SECONDS, Dispatch
 from scorefield_service.logs import log
 from scorefield_service.schemas import (
     AnySpec,
@@ -25,7 +25,7 @@ from scorefield_service.schemas import (
     SampleSpec,
     Status,
     StudySpec,
-    TrainSpec,
+    Trains,
 )
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf, discard
@@ -34,6 +34,8 @@ from scorefield_service.store.rows import new_id
 from scorefield_service.store.tables import ACTIVE, ENSEMBLES, EVENTS, HELD, JOBS
 
 _EVENTS_PER_READ = 500
+_RELEASES_AT_ONCE = 200
+"""The caller also has a heartbeat to keep."""
 
 
 class JobQueue:
@@ -139,17 +141,21 @@ class JobQueue:
             )
             for table in (self._catalogue.models.rows.table, ENSEMBLES)
         ]
-        for job in sorted(self._jobs.where(HELD, ~sa.or_(*waiting)), key=lambda job: job["created_at"]):
-            with self._catalogue.engine.begin() as connection:
-                self.dispatch.enqueue(connection, job["id"], HELD)
+        free = sa.select(JOBS.c.id).where(HELD, ~sa.or_(*waiting)).order_by(JOBS.c.created_at).limit(_RELEASES_AT_ONCE)
+        with self._catalogue.engine.connect() as connection:
+            for job_id in connection.scalars(free).all():
+                self.dispatch.enqueue(connection, job_id, HELD)
+                connection.commit()
 
     def _checked_source(self, spec: AnySpec) -> Entry | None:
         """The model or ensemble that a job reads."""
         source: Entry
         if isinstance(spec, SampleSpec):
             source = self._catalogue.models.get(spec.model_id)
-        elif isinstance(spec, EstimateSpec):
+        elif isinstance(spec, EstimateSpec | Trains) and spec.ensemble_id:
             source = self._catalogue.ensembles.get(spec.ensemble_id)
+            if isinstance(spec, Trains):
+                spec.check_theory_of_data(source.theory)
         else:
             return None
         self.check_coming(source)
@@ -164,7 +170,7 @@ class JobQueue:
         source: Entry | None,
         key: str | None,
     ) -> None:
-        model_id = new_id() if isinstance(spec, StudySpec | TrainSpec) else None
+        model_id = new_id() if isinstance(spec, Trains) else None
         ensembles: dict[Method, str] = {}
         if isinstance(spec, StudySpec | SampleSpec):
             ensembles["diffusion"] = new_id()
@@ -187,6 +193,7 @@ class JobQueue:
             idempotency_key=key,
             source_id=source and source.id,
             disk_bytes=len(ensembles) * size,
+            seconds=SHORT_SECONDS if isinstance(spec, Trains) else 0,  # no training is a short job
         )
         if model_id:
             self._catalogue.models.rows.insert(connection, id=model_id, job_id=job_id, theory=theory)

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import shutil
 import threading
 from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
@@ -24,7 +25,7 @@ _MODELS_KEPT = 8
 
 
 class Runner:
-    """No failure of a job gets past it."""
+    """A job's own failure is recorded with the job. One of this process or its node is not held against the job."""
 
     def __init__(self, catalogue: Catalogue, queue: JobQueue, device: torch.device, executor: str) -> None:
         self._catalogue, self._queue, self._device, self._executor = catalogue, queue, device, executor
@@ -32,14 +33,18 @@ class Runner:
         self.stopping = threading.Event()
         self.lease: Lease | None = None
         """Of the job that it is working on."""
-        self.device_is_broken = False
-        """After some CUDA errors, every later call in the process fails."""
+        self.needs_restart = False
 
     def take_turn(self, job_id: str, turn: str) -> None:
         with structlog.contextvars.bound_contextvars(job_id=job_id, worker=self._executor.rpartition("/")[0]):
-            self._claim_and_run(job_id, turn)
-        if self.stopping.is_set():
+            try:
+                self._claim_and_run(job_id, turn)
+            except Exception:
+                log.exception("The worker cannot go on")
+                self.needs_restart = True
+        if self.stopping.is_set() or self.needs_restart:
             threading.Event().wait()  # or DBOS would bring another turn before the process has ended
+        self._wait_for_the_data_folder()
 
     @tenacity.retry(retry=tenacity.retry_if_exception_type(OUTAGE), wait=tenacity.wait_fixed(1))
     def _claim_and_run(self, job_id: str, turn: str) -> None:
@@ -54,7 +59,9 @@ class Runner:
             log.info("Job stopped: it was cancelled, or has moved to another worker")
         finally:
             self.lease = None
-        self._release_memory()
+        if self._device.type == "cuda":
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def _run(self, lease: Lease) -> None:
         log.info("Job started" if lease.number == 1 else "Job continued", kind=lease.row["spec"]["kind"])
@@ -70,23 +77,29 @@ class Runner:
         except InputPendingError:
             lease.hold()
         except Exception as error:
-            lease.fail(cause := describe_failure(error) or f"unexpected {type(error).__name__}: {error}")
-            log.error("Job failed", error=cause, exc_info=not describe_failure(error))
+            if cause := describe_failure(error):
+                lease.fail(cause)
+            else:
+                check_device(self._device)  # after some CUDA errors, every later call in the process fails
+                lease.fail(f"unexpected {type(error).__name__}: {error}", error)
         else:
             lease.succeed(result)
-            log.info("Job succeeded", seconds=round(lease.seconds, 1))
+            shutil.rmtree(self._catalogue.jobs_root / lease.job_id, ignore_errors=True)
         with suppress(*OUTAGE):
             self._queue.release_held()
 
-    def _release_memory(self) -> None:
-        if self._device.type == "cuda":
-            gc.collect()
-            try:
-                torch.cuda.synchronize(self._device)
-                torch.cuda.empty_cache()
-            except RuntimeError:
-                self.device_is_broken = True
-                self.stopping.set()
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(OSError),
+        wait=tenacity.wait_exponential(max=15),
+        before_sleep=lambda _: log.warning("The data folder cannot be written, so this worker takes no jobs"),
+    )
+    def _wait_for_the_data_folder(self) -> None:
+        """Failing is quick, so a worker on a full or broken disk would otherwise fail the whole queue."""
+        self._catalogue.check_writable()
+
+
+def check_device(device: torch.device) -> None:
+    torch.ones(1, device=device).item()
 
 
 def describe_failure(error: Exception) -> str | None:

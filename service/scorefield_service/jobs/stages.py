@@ -11,18 +11,28 @@ from scorefield.diffusion.sampling import SamplingRun
 from scorefield.diffusion.training import Training
 from scorefield.ensemble import SUMMARY
 from scorefield.files.ensemble_file import create_ensemble, verify_ensemble
+from scorefield.hmc.integration import Integration
 from scorefield.hmc.run import HmcRun
 from scorefield.runtime import threads_for
 from scorefield.specs.base import Spec
 from scorefield.specs.records import Method, TrainingRecord
 from scorefield.specs.results import Estimate, Progress, Study
-from scorefield.specs.settings import DEFAULT_SAMPLES, HmcSettings, SampleSettings, TrainSettings
+from scorefield.specs.settings import DEFAULT_SAMPLES, HmcSettings, SampleSettings
 from scorefield.study import ess_from_hmc, probe_size
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.jobs.turn import Draft, Turn
-from scorefield_service.schemas import EstimateSpec, HmcSpec, Job, SampleSpec, StudySpec, TrainSpec
+from scorefield_service.schemas import (
+    EstimateSpec,
+    FreeEnergySpec,
+    HmcSpec,
+    Job,
+    SampleSpec,
+    StudySpec,
+    Trains,
+    TrainSpec,
+)
 from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf
-from scorefield_service.store.workspace import publish
+from scorefield_service.store.workspace import Workspace, publish
 
 _QUICK_PILOT_SITES = 64**2
 
@@ -39,6 +49,7 @@ class Stages:
     ) -> None:
         self._turn, self._lease, self._queue, self._load_model = turn, turn.lease, queue, load_model
         self._models, self._ensembles = catalogue.models, catalogue.ensembles
+        self._jobs_root = catalogue.jobs_root
 
     def run(self, job: Job) -> Spec:
         """The result, as the matching command prints it with `--json`."""
@@ -53,6 +64,8 @@ class Stages:
                 return self._run_hmc(spec, str(job.ensemble_id))
             case StudySpec():
                 return self._study(spec, str(job.model_id), job.ensemble_ids or {})
+            case FreeEnergySpec():
+                return self._integrate(spec)
 
     def _study(self, spec: StudySpec, model_id: str, ensemble_ids: dict[Method, str]) -> Study:
         training = self._train(spec, model_id)
@@ -62,17 +75,19 @@ class Stages:
         probe = scorefield.read_configurations(self._ensembles.file(ensemble_ids["hmc"]), stop=probe_size(spec.theory))
         return compare(training, draws, chains, ess_from_hmc(self._model(model_id), probe["field"].copy()))
 
-    def _train(self, settings: TrainSettings, model_id: str) -> TrainingRecord:
+    def _train(self, spec: Trains, model_id: str) -> TrainingRecord:
         def make(draft: Draft) -> None:
-            training = Training(settings, self._turn.device)
+            training = Training(
+                spec, self._turn.device, self._input(self._ensembles, spec.ensemble_id) if spec.ensemble_id else None
+            )
             with threads_for(training.sites_per_update):
                 self._turn.drive(training, draft)
-                (draft.staging / "file").write_bytes(training.finish().to_bytes())
+                draft.file.write_bytes(training.finish().to_bytes())
 
         model = self._load_model(self._ensure_file(self._models, model_id, make))
         if not self._models.get(model_id).ready:
-            if model.theory.volume <= _QUICK_PILOT_SITES:
-                model.step_control.choose(DEFAULT_SAMPLES)  # so that the first draws from it come at once
+            if model.theory.volume <= _QUICK_PILOT_SITES and model.diffusion.default_weights == "flow":
+                model.step_control.for_flow(DEFAULT_SAMPLES)  # so that the first draws from it come at once
             self._lease.update(self._models.rows, model_id, ready=True, training=model.training)
         self._models.workspace(self._models.get(model_id)).remove()
         return model.training
@@ -84,10 +99,14 @@ class Stages:
         return self._make_ensemble(ensemble_id, lambda: HmcRun(settings, self._turn.device))
 
     def _make_ensemble(self, ensemble_id: str, start_run: Callable[[], SamplingRun | HmcRun]) -> Estimate:
+        def let_streams_read(count: int) -> None:
+            self._lease.update(self._ensembles.rows, ensemble_id, available=count)
+
         def make(draft: Draft) -> None:
-            self._turn.drive(run := start_run(), draft)
+            run = start_run()
+            self._turn.drive(run, draft, let_streams_read)
             summary, stored = np.empty(run.samples, SUMMARY), 0
-            with create_ensemble(draft.staging / "file", run.theory, run.samples) as file:
+            with create_ensemble(draft.file, run.theory, run.samples) as file:
                 for batch in draft.workspace.read(0, run.samples):
                     file.append(batch.fields)
                     summary[stored : stored + len(batch)] = batch.summary
@@ -100,6 +119,12 @@ class Stages:
         self._ensembles.workspace(entry).remove()
         return entry.estimate or self._analyse(ensemble_id, scorefield.load_ensemble(path))
 
+    def _integrate(self, spec: FreeEnergySpec) -> Estimate:
+        integration = Integration(spec, self._turn.device)
+        with self._turn.draft(Workspace(self._jobs_root / self._lease.job_id, spec.theory)) as draft:
+            self._turn.drive(integration, draft)
+        return integration.finish()
+
     def _estimate(self, ensemble_id: str) -> Estimate:
         file = self._input(self._ensembles, ensemble_id)
         return self._analyse(ensemble_id, verify_ensemble(file, f"ensemble {ensemble_id}"))
@@ -111,14 +136,14 @@ class Stages:
         return estimate
 
     def _ensure_file(self, shelf: Shelf[AnyEntry], entry_id: str, make: Callable[[Draft], None]) -> Path:
-        """Have `make` write the file under the name `file` in its staging folder, unless it is already in place."""
+        """Have `make` write the draft's file, unless it is already in place."""
         entry, file = shelf.get(entry_id), shelf.file(entry_id)
         shelf.check_present(entry)
         if not entry.ready:
-            with self._turn.draft(shelf, entry) as draft:
+            with self._turn.draft(shelf.workspace(entry)) as draft:
                 if not file.exists():
                     make(draft)
-                    publish(draft.staging / "file", file)
+                    publish(draft.file, file)
         return file
 
     def _model(self, model_id: str) -> scorefield.Model:

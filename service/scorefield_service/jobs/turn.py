@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,22 +10,16 @@ from pathlib import Path
 import torch
 
 from scorefield.checkpoint import encode_checkpoint, read_checkpoint
-from scorefield.diffusion.sampling import SamplingRun
-from scorefield.diffusion.training import Training
 from scorefield.ensemble import Batch
-from scorefield.hmc.run import HmcRun
+from scorefield.errors import InputError
 from scorefield.specs.results import Progress
+from scorefield.tasks import Iteration
 from scorefield_service.jobs.lease import Lease, LeaseLostError
-from scorefield_service.schemas import Entry
-from scorefield_service.store.catalogue import AnyEntry, Shelf
-from scorefield_service.store.rows import Rows
 from scorefield_service.store.workspace import Workspace, publish
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 _SHARE_AT_RISK = 0.05
-_LONGEST_UNSAVED_SECONDS = 30.0
-
-Iteration = Training | SamplingRun | HmcRun
+_SECONDS_BETWEEN_CHECKPOINTS = (1.0, 30.0)
 
 
 class TurnOverError(Exception):
@@ -34,21 +28,28 @@ class TurnOverError(Exception):
 
 @dataclass
 class Draft:
-    """A model or an ensemble in the hands of one lease."""
+    """A workspace in the hands of one lease."""
 
-    rows: Rows
-    entry: Entry
     workspace: Workspace
     staging: Path
     saved: int = 0
     """Configurations that the checkpoint covers."""
     unsaved: int = 0
 
+    @property
+    def file(self) -> Path:
+        """Where to write the finished model or ensemble."""
+        return self.staging / "file"
+
     def restore(self, iteration: Iteration, device: torch.device) -> None:
-        if self.workspace.checkpoint.exists():
+        if not self.workspace.checkpoint.exists():
+            return
+        try:
             state = read_checkpoint(self.workspace.checkpoint, device)
-            iteration.restore(state["iteration"])
-            self.saved = state["configurations"]
+        except InputError as error:
+            raise InputError(f"submit the job again, as it cannot go on: {error}") from error
+        iteration.restore(state["iteration"])
+        self.saved = state["configurations"]
 
     def append(self, batch: Batch) -> None:
         with (self.staging / "part").open("ab") as part:
@@ -73,18 +74,17 @@ class Turn:
         self._report_due = 0.0
 
     @contextmanager
-    def draft(self, shelf: Shelf[AnyEntry], entry: AnyEntry) -> Iterator[Draft]:
-        """Shut every earlier lease out of the entry's folder, and then make sure that there is no later one."""
-        workspace = shelf.workspace(entry)
+    def draft(self, workspace: Workspace) -> Iterator[Draft]:
+        """Shut every earlier lease out of the workspace, and then make sure that there is no later one."""
         with workspace.staging(self.lease.number) as staging:
             if not self.lease.is_held():
                 raise LeaseLostError
-            yield Draft(shelf.rows, entry, workspace, staging)
+            yield Draft(workspace, staging)
 
-    def drive(self, iteration: Iteration, draft: Draft) -> None:
-        """Advance from the checkpoint to the end, and save one there."""
+    def drive(self, iteration: Iteration, draft: Draft, on_saved: Callable[[int], None] = lambda _: None) -> None:
+        """Advance from the checkpoint to the end, and save one there. `on_saved` gets the configurations it covers."""
         draft.restore(iteration, self.device)
-        self._announce(draft)
+        on_saved(draft.saved)
         self.report(iteration.progress)
         due = self._next_checkpoint()
         while not iteration.done:
@@ -101,7 +101,7 @@ class Turn:
                 raise
             if iteration.done or time.monotonic() > due or (draft.unsaved and not draft.saved):
                 draft.save(iteration)
-                self._announce(draft)
+                on_saved(draft.saved)
                 self.lease.note_checkpoint()
                 due = self._next_checkpoint()
 
@@ -117,11 +117,6 @@ class Turn:
         if time.monotonic() > self._report_due:
             self.report(progress)
 
-    def _announce(self, draft: Draft) -> None:
-        """Let streams read all that the checkpoint covers."""
-        if draft.saved:
-            self.lease.update(draft.rows, draft.entry.id, available=draft.saved)
-
     def _next_checkpoint(self) -> float:
-        wait = min(max(_SECONDS_BETWEEN_REPORTS, _SHARE_AT_RISK * self.lease.seconds), _LONGEST_UNSAVED_SECONDS)
-        return time.monotonic() + wait
+        fewest, most = _SECONDS_BETWEEN_CHECKPOINTS
+        return time.monotonic() + min(max(fewest, _SHARE_AT_RISK * self.lease.seconds), most)

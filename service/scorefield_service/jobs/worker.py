@@ -1,6 +1,7 @@
 """A worker process: one job at a time on one device, in DBOS's thread, while the main one keeps watch."""
 
 import itertools
+import logging
 import os
 import socket
 import sys
@@ -10,27 +11,30 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import tenacity
 import torch
 from dbos import DBOS, DBOSPortableJSONSerializer
 from filelock import BaseFileLock, FileLock, Timeout
 
 from scorefield.errors import InputError
+from scorefield.files.atomic import check_destination
 from scorefield.runtime import resolve_device
 from scorefield_service.jobs.cleanup import clean_up
 from scorefield_service.jobs.dispatch import APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW
 from scorefield_service.jobs.lease import Lease, LeaseLostError
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.jobs.roster import Roster
-from scorefield_service.jobs.runner import Runner
+from scorefield_service.jobs.runner import Runner, check_device
 from scorefield_service.logs import log
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import Catalogue
-from scorefield_service.store.database import OUTAGE, describe_outage
+from scorefield_service.store.database import OUTAGE, UnreachableError, describe_outage
 from scorefield_service.store.tables import JOBS
 
 _POLL_SECONDS = 0.1
 _SECONDS_BETWEEN_BEATS = 1.0
 _SECONDS_BETWEEN_CLEANUPS = 600
+_SECONDS_TO_AWAIT_THE_DATABASE = 300
 _SECONDS_TO_STOP = 5
 """How long a job has to reach its next report. A single step on a large lattice can take minutes."""
 
@@ -40,15 +44,19 @@ class Worker:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._device = settings, resolve_device(settings.device)
-        self._catalogue = Catalogue(settings)
+        self._catalogue = _open_patiently(settings)
+        if settings.heartbeat_file:
+            check_destination(settings.heartbeat_file, overwrite=True)
+            settings.heartbeat_file.parent.mkdir(parents=True, exist_ok=True)
         self._queue = JobQueue(self._catalogue, settings)
         if settings.worker_id:
             self._id = settings.worker_id
         else:
-            self._lock, number = _first_free_lock(settings.data_dir / "workers")
+            self._lock, number = _first_free_lock(settings.data_dir / "workers", self._device)
             self._id = Path(self._lock.lock_file).stem
             if self._device == torch.device("cuda"):
                 self._device = torch.device("cuda", number % torch.cuda.device_count())
+        check_device(self._device)
         self._roster = Roster(self._catalogue, self._id, str(self._device), settings.worker_timeout)
         self._runner = Runner(self._catalogue, self._queue, self._device, self._roster.executor)
         self._lost: tuple[Lease, float] | None = None
@@ -94,7 +102,8 @@ class Worker:
         DBOS.launch()
         DBOS.register_queue(QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
         threading.Thread(target=self._keep_clean, daemon=True).start()
-        log.info(f"{self._id} (process {os.getpid()}) is ready on {self._device} for {self._settings.data_dir}")
+        ready = f"{self._id} (process {os.getpid()}) is ready on {self._device} for {self._settings.data_dir}"
+        log.info(ready, worker=self._id)
 
     def _keep_watch(self) -> None:
         if self._settings.heartbeat_file:
@@ -104,7 +113,7 @@ class Worker:
             self._roster.drop_silent()
             self._free_orphans()
             self._queue.release_held()
-            if self._runner.device_is_broken or self._job_ignores_its_end():
+            if self._runner.needs_restart or self._job_ignores_its_end():
                 self._restart()
         except OUTAGE as error:
             self._roster.start_watch_afresh()
@@ -116,16 +125,9 @@ class Worker:
         taken = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
         present = self._roster.executors()  # read last, since a worker joins before it takes anything
         for job in running:
-            if job["executor"] in present:
-                continue
-            with suppress(LeaseLostError):
-                lease, crashes = Lease(self._catalogue, self._queue.dispatch, job), job["crashes"] + 1
-                if crashes < self._settings.max_crashes:
-                    lease.hand_back(crashes=crashes)
-                    log.warning("Job queued again, as its worker is gone", job_id=job["id"], crashes=crashes)
-                else:
-                    lease.fail(cause := f"its worker crashed {crashes} times in a row, perhaps for lack of memory")
-                    log.error("Job failed", job_id=job["id"], error=cause)
+            if job["executor"] not in present:
+                with suppress(LeaseLostError):
+                    Lease(self._catalogue, self._queue.dispatch, job).count_crash(self._settings.max_crashes)
         if absent := {str(turn.executor_id) for turn in taken} - present:
             DBOS.recover_workflows(sorted(absent))
 
@@ -140,7 +142,8 @@ class Worker:
     def _restart(self) -> NoReturn:
         """Only a new process frees the device from a running step, or from a CUDA error."""
         log.warning("Restarting to free the device", worker=self._id)
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        device = {"SCOREFIELD_DEVICE": self._settings.device or self._device.type}  # never the CPU in CUDA's place
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | device)
 
     def _keep_clean(self) -> NoReturn:
         while True:
@@ -163,10 +166,21 @@ class Worker:
         self._roster.leave()
 
 
-def _first_free_lock(folder: Path) -> tuple[BaseFileLock, int]:
-    """Number this host's workers from 0. A lock is released when its process dies, so its successor gets its id."""
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(UnreachableError),
+    wait=tenacity.wait_exponential(max=10),
+    stop=tenacity.stop_after_delay(_SECONDS_TO_AWAIT_THE_DATABASE),
+    before_sleep=tenacity.before_sleep_log(logging.getLogger("scorefield"), logging.WARNING),
+    reraise=True,
+)
+def _open_patiently(settings: Settings) -> Catalogue:
+    return Catalogue(settings)
+
+
+def _first_free_lock(folder: Path, device: torch.device) -> tuple[BaseFileLock, int]:
+    """Number this host's workers on such a device. A lock dies with its process, whose successor then gets its id."""
     for number in itertools.count():
-        lock = FileLock(folder / f"{socket.gethostname()}-{number}.lock", blocking=False)
+        lock = FileLock(folder / f"{socket.gethostname()}-{str(device).replace(':', '')}-{number}.lock", blocking=False)
         with suppress(Timeout):
             lock.acquire()
             break

@@ -13,7 +13,7 @@ from scorefield_service.settings import Settings
 from scorefield_service.store.database import Database
 from scorefield_service.store.rows import Rows, new_id
 from scorefield_service.store.tables import ENSEMBLES, JOBS, MODELS
-from scorefield_service.store.workspace import Workspace
+from scorefield_service.store.workspace import Workspace, publish
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
 
@@ -39,7 +39,7 @@ class Shelf(Generic[AnyEntry]):
         return self.root / entry_id / f"{self.rows.noun}{self.suffix}"
 
     def workspace(self, entry: Entry) -> Workspace:
-        return Workspace(self.file(entry.id), entry.theory)
+        return Workspace(self.root / entry.id, entry.theory)
 
     def check_present(self, entry: Entry) -> None:
         if entry.ready and not self.file(entry.id).exists():
@@ -53,7 +53,7 @@ class Catalogue:
         self.database = Database(settings)
         self.engine = engine = self.database.engine
         self.folder = folder = settings.data_dir.resolve()
-        self.scratch_root = folder / "scratch"
+        self.scratch_root, self.jobs_root = folder / "scratch", folder / "jobs"
         self.jobs = Rows(engine, JOBS, "job")
         self.models = Shelf(Rows(engine, MODELS, "model"), ModelEntry, folder / "models", ".safetensors")
         self.ensembles = Shelf(Rows(engine, ENSEMBLES, "ensemble"), EnsembleEntry, folder / "ensembles", ".h5")
@@ -61,6 +61,13 @@ class Catalogue:
     @property
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free
+
+    def check_writable(self) -> None:
+        """Raise the `OSError` that a job would meet."""
+        with self.scratch() as folder:
+            folder.mkdir()
+            (folder / "staged").write_bytes(bytes(2**12))
+            publish(folder / "staged", folder / "published")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

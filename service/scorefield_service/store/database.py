@@ -26,6 +26,10 @@ _PATIENCE_SECONDS = 10
 _ADVISORY_LOCK = int.from_bytes(b"scorefld")
 
 
+class UnreachableError(ScorefieldError):
+    """The database could not be opened."""
+
+
 def describe_outage(error: Exception) -> str:
     """The driver's own words, without the statement and its values."""
     return str(getattr(error, "orig", error)).partition("\n")[0]
@@ -49,12 +53,11 @@ class Database:
             DBOS.migrate(self.url)
             with self.exclusive() as connection:
                 _migrate(connection)
-                if settings.database_url:
-                    _check_pairing(connection, settings.data_dir)
+                _check_pairing(connection, settings)
         except OSError as error:
             raise InputError(f"cannot use {settings.data_dir} as the data folder: {error.strerror}") from error
         except sa.exc.SQLAlchemyError as error:
-            raise ScorefieldError(f"cannot open the database: {describe_outage(error)}") from error
+            raise UnreachableError(f"cannot open the database: {describe_outage(error)}") from error
         except CommandError as error:
             raise InputError(f"the catalogue is from a later release: upgrade scorefield ({error})") from error
 
@@ -84,6 +87,8 @@ def _url(settings: Settings) -> sa.URL:
         url = sa.make_url(settings.database_url.get_secret_value().strip())
     except (sa.exc.ArgumentError, ValueError):
         raise InputError(refusal) from None
+    if "@" in (url.host or ""):  # the driver's message would show the end of the password
+        raise InputError(f"{refusal}, with %40 for each @ in the password")
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
@@ -129,15 +134,21 @@ def _migrate(connection: sa.Connection) -> None:
     command.upgrade(config, "head")
 
 
-def _check_pairing(connection: sa.Connection, folder: Path) -> None:
-    """A process without the shared volume would leave results where no one else can read them."""
-    marker = folder / "data-folder-id"
-    if (expected := connection.scalar(sa.select(DATA_FOLDER.c.id))) is None:
-        if not marker.exists():
-            marker.write_text(new_id(), encoding="ascii")
-        connection.execute(DATA_FOLDER.insert().values(id=marker.read_text(encoding="ascii")))
-    elif not marker.exists() or marker.read_text(encoding="ascii").strip() != expected:
+def _check_pairing(connection: sa.Connection, settings: Settings) -> None:
+    """A process with another folder or another database than the rest would work where no one looks."""
+    folder = settings.data_dir
+    marker, expected = folder / "data-folder-id", connection.scalar(sa.select(DATA_FOLDER.c.id))
+    found = marker.read_text(encoding="ascii").strip() if marker.exists() else None
+    if expected is None and found is not None:
+        raise InputError(
+            f"{folder} belongs to another database: set SCOREFIELD_DATABASE_URL as for the service's other "
+            f"processes, or delete {marker.name} there to start an empty catalogue"
+        )
+    if found != expected:
         raise InputError(
             f"{folder} is not the data folder of this database, whose file {marker.name} holds {expected}: "
             "give every API process and worker the same shared volume"
         )
+    if expected is None and settings.database_url:
+        connection.execute(DATA_FOLDER.insert().values(id=(identity := new_id())))
+        marker.write_text(identity, encoding="ascii")

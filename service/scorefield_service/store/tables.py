@@ -61,7 +61,7 @@ JOBS = _table(
     _count("lease"),
     _count("crashes"),  # in a row
     _count("events"),
-    _count("seconds", sa.Float),  # spent on workers
+    _count("seconds", sa.Float),  # charged for its time on workers
     _count("disk_bytes", sa.BigInteger),  # of its finished ensembles
 )
 sa.Index("ix_jobs_waiting", JOBS.c.status, JOBS.c.seconds)

@@ -1,4 +1,4 @@
-"""A model or an ensemble while it is being made: the folder `unfinished` beside the place of its file.
+"""Work in progress: the folder `unfinished` within that of a model, an ensemble or a job.
 
 It holds the checkpoint and, as HDF5 cannot be read until it is complete, the configurations so far in parts.
 Readers need nothing from the worker, and so can never hold it up.
@@ -24,8 +24,8 @@ _RESERVE_BYTES = 8 * 10**6
 class Workspace:
     """Parts are raw records, each file named by the index of its first."""
 
-    def __init__(self, file: Path, theory: Theory) -> None:
-        self.file, self.folder = file, file.with_name("unfinished")
+    def __init__(self, parent: Path, theory: Theory) -> None:
+        self.folder = parent / "unfinished"
         self.checkpoint = self.folder / "checkpoint.safetensors"
         self._record = np.dtype([("field", "<f4", theory.shape), ("summary", SUMMARY)])
         self._rows_per_read = max(1, _SITES_PER_READ // theory.volume)

@@ -1,4 +1,4 @@
-"""Alembic runs this with the connection that `database.open_database` gives it."""
+"""Alembic runs this with the connection that `Database` gives it."""
 
 from alembic import context
 

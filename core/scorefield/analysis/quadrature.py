@@ -1,0 +1,141 @@
+"""The free energy from HMC at the nodes of a quadrature in κ, with an error for both the statistics and the rule."""
+
+import math
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from scorefield.analysis.chains import chain_indices, mean_of
+from scorefield.analysis.estimates import estimate
+from scorefield.analysis.findings import with_error
+from scorefield.ensemble import Ensemble, Floats
+from scorefield.specs.results import Estimate, Measured
+from scorefield.specs.settings import FreeEnergySettings
+
+# Kronrod's seven-point rule on [−1, 1], exact to degree 11, and Gauss's three-point rule within it, exact to degree 5.
+_POSITIVE = np.array([0.4342437493468026, 0.7745966692414834, 0.9604912687080203])
+_OUTER_WEIGHTS = np.array([0.4013974147759622, 0.2684880898683334, 0.1046562260264673])
+NODES = np.concatenate([-_POSITIVE[::-1], [0], _POSITIVE])
+KRONROD = np.concatenate([_OUTER_WEIGHTS[::-1], [2 - 2 * _OUTER_WEIGHTS.sum()], _OUTER_WEIGHTS])
+GAUSS = np.array([0, 5, 0, 8, 0, 5, 0]) / 9
+_ODD = np.linalg.svd(np.vander(NODES, 7, increasing=True).T[[0, 1, 2, 3, 4, 6]])[2][-1]
+_NULL_RULES = (KRONROD - GAUSS, _ODD * np.linalg.norm(KRONROD - GAUSS))
+"""Both give 0 for a polynomial of degree 4. Either alone can vanish by chance on a rougher curve."""
+_ROUNDING = 1e-7
+
+
+class Node(BaseModel):
+    """df/dκ at one κ."""
+
+    slope: Measured
+    effective_samples: float
+    problems: list[str]
+
+
+class Panel(BaseModel):
+    """One stretch of κ, and the nodes that have been measured in it."""
+
+    low: float
+    high: float
+    samples: int
+    nodes: list[Node] = []
+
+    @property
+    def complete(self) -> bool:
+        return len(self.nodes) == len(NODES)
+
+    @property
+    def next_kappa(self) -> float:
+        return self.low + (self.high - self.low) * float(1 + NODES[len(self.nodes)]) / 2
+
+    @property
+    def problems(self) -> list[str]:
+        return [problem for node in self.nodes for problem in node.problems]
+
+    @property
+    def integral(self) -> Measured:
+        """With its statistical error."""
+        return self._weighted(KRONROD)
+
+    @property
+    def quadrature_error(self) -> float:
+        """The size of the null rules, less what noise explains. That is about Gauss's error, so it is ample."""
+        nulls = [self._weighted(rule) for rule in _NULL_RULES]
+        return math.sqrt(max(0.0, sum(null.value**2 - null.error**2 for null in nulls) / len(nulls)))
+
+    @property
+    def error(self) -> float:
+        return math.hypot(self.integral.error, self.quadrature_error)
+
+    @property
+    def is_too_coarse(self) -> bool:
+        return self.quadrature_error > 2 * self.integral.error
+
+    def again(self, samples: int) -> Self:
+        return type(self)(low=self.low, high=self.high, samples=samples)
+
+    def halves(self) -> list[Self]:
+        middle = (self.low + self.high) / 2
+        ends = ((self.low, middle), (middle, self.high))
+        return [type(self)(low=low, high=high, samples=self.samples) for low, high in ends]
+
+    def _weighted(self, weights: Floats) -> Measured:
+        values, errors = np.array([(node.slope.value, node.slope.error) for node in self.nodes]).T
+        weights = weights * (self.high - self.low) / 2
+        return Measured(value=weights @ values, error=float(np.linalg.norm(weights * errors)))
+
+
+def measure_node(ensemble: Ensemble, terms: Floats) -> Node:
+    """The mean of the first column of `terms` (N, 1 + C), less its regression on the others, whose means are 0.
+
+    Each half of the chains takes its coefficients from the other half, so that the fit biases nothing.
+    """
+    chain, slopes = ensemble.summary["chain"], terms[:, 0].copy()
+    variates = terms[:, 1:] / terms[:, 1:].std(0)
+    for half in (chain % 2 == 0, chain % 2 == 1):
+        coefficients = np.linalg.lstsq(variates[~half] - variates[~half].mean(0), terms[~half, 0], rcond=1e-8)[0]
+        slopes[half] -= variates[half] @ coefficients
+    mean, checked = mean_of([slopes[rows] for rows in chain_indices(chain)]), estimate(ensemble)
+    return Node(
+        slope=with_error(mean, independent=False) or Measured(value=mean.value, error=0),
+        effective_samples=checked.effective_samples,
+        problems=[f"At κ = {ensemble.header.theory.kappa:.6g}: {problem}" for problem in checked.problems],
+    )
+
+
+def single_site_free_energy(lambda_: float) -> float:
+    """f at κ = 0, −ln ∫ exp(−(1 − 2λ)φ² − λφ⁴) dφ. The trapezoidal rule converges exponentially on it."""
+    squares, step = np.linspace(-8, 8, 2**20, retstep=True)[0] ** 2, 16 / (2**20 - 1)
+    potential = squares + lambda_ * (squares - 1) ** 2
+    return float(potential.min() - lambda_ - np.log(step * np.exp(potential.min() - potential).sum()))
+
+
+def total_error(panels: list[Panel]) -> float:
+    return math.hypot(_ROUNDING, *(panel.error for panel in panels))
+
+
+def integration_estimate(settings: FreeEnergySettings, panels: list[Panel], seconds: float) -> Estimate:
+    value = single_site_free_energy(settings.theory.lambda_) + sum(panel.integral.value for panel in panels)
+    numbers = {"free_energy_density": Measured(value=value, error=total_error(panels))}
+    problems = [problem for panel in panels for problem in panel.problems]
+    samples = sum(panel.samples * len(panel.nodes) for panel in panels)
+    effective = sum(node.effective_samples for panel in panels for node in panel.nodes)
+    return Estimate(
+        theory=settings.theory,
+        method="integration",
+        seed=settings.seed,
+        samples=samples,
+        effective_samples=round(effective),
+        ess=effective / samples if samples else 1,
+        reliable=not problems,
+        problems=problems,
+        diagnostics={
+            "nodes": len(NODES) * len(panels),
+            "statistical_error": math.hypot(*(panel.integral.error for panel in panels)),
+            "quadrature_error": math.hypot(*(panel.quadrature_error for panel in panels)),
+            "seconds": seconds,
+        },
+        observables={} if problems else numbers,
+        unchecked=numbers if problems else {},
+    )

@@ -1,0 +1,72 @@
+"""What is learned about a theory, whichever network learns it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from scorefield.diffusion.prior import ZeroModePrior
+from scorefield.diffusion.spectral import SpectralNetwork
+from scorefield.diffusion.unet import UNet
+from scorefield.physics.action import Action
+from scorefield.physics.vacuum import classical_minimum
+from scorefield.specs.recipe import Recipe
+from scorefield.specs.records import Architecture, Weights
+
+_SITES_PER_BATCH = {"spectral": {"cpu": 2**15, "cuda": 2**22}, "unet": {"cpu": 2**12, "cuda": 2**17}}
+"""On a CPU the hidden layers should stay in cache; a GPU needs large batches to be busy."""
+
+
+def architecture_for(action: Action, recipe: Recipe) -> Architecture:
+    """The UNet knows nothing of the theory at first, so its noise must drown the classical minimum too."""
+    variances, theory = action.gaussian_variances, action.theory
+    widest = 6 * math.sqrt(variances.max())
+    if recipe.network == "unet":
+        widest = max(widest, 3 * math.sqrt(theory.volume) * max(1.0, classical_minimum(theory)))
+    return Architecture(
+        network=recipe.network,
+        channels=recipe.channels,
+        sigma_min=recipe.sigma_min or 0.1 * math.sqrt(variances.min()),
+        sigma_max=recipe.sigma_max or widest,
+    )
+
+
+class Diffusion(nn.Module):
+    """The score network and the zero mode's prior.
+
+    Either network maps noise levels to a function N of whitened modes, which has `with_divergence` and `scaled`.
+    """
+
+    def __init__(self, action: Action, architecture: Architecture, generator: torch.Generator) -> None:
+        super().__init__()
+        self.action, self.architecture, lattice = action, architecture, action.lattice
+        self.network: SpectralNetwork | UNet
+        if architecture.network == "unet":
+            self.network = UNet(lattice, architecture, generator)
+        else:
+            variances = lattice.shell_mean(action.gaussian_variances)
+            self.network = SpectralNetwork(lattice, variances, architecture, generator)
+        self.prior = ZeroModePrior(lattice.device)
+
+    @property
+    def variances(self) -> Tensor:
+        """G of each mode in the Gaussian that the network corrects, (*shape)."""
+        return self.network.variances[self.action.lattice.shell]
+
+    @property
+    def default_weights(self) -> Weights:
+        """The flow's where its divergence has a closed form. By autograd, one of its steps costs 4V of a path's."""
+        return "flow" if self.architecture.network == "spectral" else "path"
+
+    @property
+    def batch_size(self) -> int:
+        """How many fields to draw at once."""
+        lattice = self.action.lattice
+        return max(1, _SITES_PER_BATCH[self.architecture.network][lattice.device.type] // lattice.volume)
+
+    def score(self, noised: Tensor, log_sigma: Tensor) -> Tensor:
+        """s = (√G · N(z, σ) − x)/(G + σ²) for noised modes x (T, B, *shape) at ln σ (T,)."""
+        variances = self.variances
+        total = variances + self.action.lattice.spread((2 * log_sigma).exp()[:, None])
+        correction: Tensor = self.network(log_sigma)(noised * total.rsqrt())
+        return (variances.sqrt() * correction - noised) / total

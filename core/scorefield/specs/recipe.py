@@ -1,0 +1,89 @@
+"""How a model is trained: independent choices, and the presets that make them all."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool, model_validator
+
+from scorefield.errors import InputError
+from scorefield.specs.base import NOT_BOOLEAN, Spec
+
+Preset = Literal["default", "paper"]
+Network = Literal["spectral", "unet"]
+Target = Literal["cvsi", "tsi", "iw-cvsi", "iw-tsi", "d-cvsi", "d-tsi", "d-dsi"]
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "network": "unet",
+        "blend": "scalar",
+        "clip": True,
+        "buffer": "sde",
+        "fit_prior": False,
+        "sigma_min": 0.01,
+        "time_margin": 0.01,
+        "updates_per_round": 20,
+    }
+}
+_NETWORKS: dict[str, dict[str, Any]] = {"unet": {"channels": 16, "buffer": "sde", "fit_prior": False}}
+
+
+def _count(most: int) -> Any:
+    return Field(ge=1, le=most)
+
+
+class Recipe(Spec):
+    """What is not given comes from the preset, the network, the target or the defaults here, in that order."""
+
+    preset: Preset = "default"
+    """`paper` is the method of arXiv:2610.18863. Any choice that is given overrides the preset's."""
+    network: Network = "spectral"
+    """The score network. `unet` is the paper's."""
+    target: Target = "cvsi"
+    """What the score is fitted to. `iw-` targets are importance-weighted, and `d-` targets train on an ensemble."""
+    blend: Literal["modes", "scalar"] = "modes"
+    """CVSI's coefficient: the best for each mode, or the paper's single one (Eq. 9 and 11)."""
+    clip: StrictBool = False
+    """Whether each score identity is clipped before blending (Eq. 14)."""
+    buffer: Literal["flow", "sde"] = "flow"
+    """Whether each round draws by the probability flow or by the reverse SDE."""
+    sde_steps: Annotated[int, _count(4096), NOT_BOOLEAN] = 64
+    """Steps of that SDE."""
+    fit_prior: StrictBool = True
+    """Whether the zero mode's prior is fitted to the flow's weights."""
+    channels: Annotated[int, _count(256), NOT_BOOLEAN] = 6
+    """Width of the network."""
+    sigma_min: Annotated[float, Field(ge=1e-4, le=1), NOT_BOOLEAN] | None = None
+    """The least noise; by default a tenth of the narrowest mode."""
+    sigma_max: Annotated[float, Field(gt=1, le=1e6), NOT_BOOLEAN] | None = None
+    """The most noise; by default several times the widest mode."""
+    time_margin: Annotated[float, Field(ge=0, le=0.25), NOT_BOOLEAN] = 0
+    """Training times are uniform from this to 1 less this."""
+    updates_per_round: Annotated[int, _count(10**6), NOT_BOOLEAN] = 50
+    """The paper's E."""
+    buffer_size: Annotated[int, Field(ge=16, le=2**16), NOT_BOOLEAN] | None = None
+    """The paper's N_gen; by default fewer on larger lattices."""
+    batch_size: Annotated[int, Field(ge=16, le=2**16, multiple_of=16), NOT_BOOLEAN] | None = None
+    """Noised fields in each update; by default fewer on larger lattices."""
+    candidates: Annotated[int, _count(2**16), NOT_BOOLEAN] = 64
+    """The K of an `iw-` target."""
+    learning_rate: Annotated[float, Field(gt=0, le=1), NOT_BOOLEAN] = 4e-3
+    """Adam's peak rate."""
+    averaging: Annotated[float, Field(gt=0, le=1), NOT_BOOLEAN] = 0.03
+    """Share of each update in the moving average of the weights, which is what draws and is kept: 1 − α_EMA."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        chosen = _PRESETS.get(str(given.get("preset")), {}) | given
+        # At high noise, even the best candidate of an `iw-` target has an enormous gradient.
+        of_target = {"clip": True} if str(chosen.get("target")).startswith("iw-") else {}
+        return of_target | _NETWORKS.get(str(chosen.get("network")), {}) | chosen
+
+    def check_ensemble(self, given: bool) -> None:
+        if given != self.target.startswith("d-"):
+            raise InputError(
+                f"the target {self.target} is data-free, and would ignore the ensemble: use d-cvsi, d-tsi or d-dsi"
+                if given
+                else f"the target {self.target} trains on an ensemble: give one, such as `hmc` makes"
+            )

@@ -1,0 +1,65 @@
+"""Thermodynamic integration, against exact free energies."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.integrate import quad
+
+import scorefield
+from scorefield import Measured, Theory
+from scorefield.analysis.quadrature import GAUSS, KRONROD, NODES, Node, Panel, single_site_free_energy
+from scorefield.hmc.integration import Integration
+from scorefield.specs.settings import FreeEnergySettings
+from tests import exact
+from tests.core.test_checkpoint import interrupted
+from tests.theories import FREE, TINY
+
+
+@pytest.mark.parametrize(("weights", "degree"), [(GAUSS, 5), (KRONROD, 11)])
+def test_each_rule_is_exact_to_its_degree(weights, degree):
+    errors = [abs(weights @ NODES**power - (1 + (-1) ** power) / (power + 1)) for power in range(degree + 2)]
+    assert max(errors[:-1]) < 1e-14 < errors[-1]
+
+
+@given(st.floats(0.01, 0.29), st.floats(0.01, 0.1))
+def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner, width):
+    def slope(kappa):
+        return -width * np.logaddexp(0, (kappa - corner) / width)
+
+    panels = Panel(low=0, high=0.3, samples=1).halves()
+    for panel in panels:
+        while not panel.complete:
+            exactly = Measured(value=slope(panel.next_kappa), error=0)
+            panel.nodes.append(Node(slope=exactly, effective_samples=1, problems=[]))
+    missed = sum(panel.integral.value for panel in panels) - quad(slope, 0, 0.3, epsabs=1e-14)[0]
+    assert abs(missed) <= sum(panel.quadrature_error for panel in panels) + 1e-13
+
+
+@given(st.floats(0, 50))
+def test_a_single_site(lambda_):
+    half = quad(lambda x: np.exp(-(x**2) - lambda_ * (x**2 - 1) ** 2), 0, 9, points=[1])[0]
+    assert single_site_free_energy(lambda_) == pytest.approx(-lambda_ - np.log(2 * half), abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("theory", "answers"),
+    [
+        (FREE[1], exact.free_field),
+        (TINY[0], exact.quadrature),
+        (Theory(shape=(12,), kappa=0.55, lambda_=0.1), exact.transfer_matrix),
+        (Theory(shape=(5,), kappa=0, lambda_=0.1), exact.transfer_matrix),
+    ],
+    ids=["free", "two wells", "chain", "no hopping"],
+)
+def test_against_exact_answers(theory, answers, device):
+    estimate = scorefield.free_energy(theory, 5e-4, seed=1, device=device)
+    exact.assert_agrees(estimate, {"free_energy_density": answers(theory)["free_energy_density"]})
+    assert estimate.observables["free_energy_density"].error <= 5e-4
+
+
+def test_integration_goes_on_exactly(tmp_path):
+    chosen, cpu = FreeEnergySettings(theory=TINY[1], error=0.01, seed=1), torch.device("cpu")
+    resumed, _ = interrupted(lambda: Integration(chosen, cpu), cpu, tmp_path / "checkpoint", every=150)
+    assert resumed.finish().observables == scorefield.free_energy(**dict(chosen), device=cpu).observables
