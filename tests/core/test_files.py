@@ -64,6 +64,16 @@ def test_files_of_format_version_1_still_give_right_answers():
     assert np.abs(log_weights - draws["log_weight"]).mean() < 0.25 / len(draws) ** 0.5
 
 
+def test_a_stored_unet_still_gives_the_paths_that_were_stored_with_it():
+    model, stored = (
+        scorefield.load_model(STORED / "unet-v2.safetensors"),
+        scorefield.load_ensemble(STORED / "paths-v2.h5"),
+    )
+    assert (model.training.recipe.preset, stored.header.sampler.weights) == ("paper", "path")
+    again = scorefield.sample(model, len(stored), steps=stored.header.sampler.steps, seed=stored.header.seed)
+    np.testing.assert_allclose(again.summary["log_weight"], stored.summary["log_weight"], atol=1e-3)
+
+
 def test_memory_does_not_hold_the_fields(tmp_path):
     theory = Theory(shape=(32, 32), kappa=0.1, lambda_=0)
     scorefield.run_hmc(theory, 8, seed=1)  # imports would count otherwise
