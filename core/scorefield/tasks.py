@@ -109,7 +109,7 @@ def free_energy(
     device: Device = None,
     on_progress: OnProgress | None = None,
 ) -> Estimate:
-    """The free energy density to within `error`, by thermodynamic integration from κ = 0."""
+    """The free energy density by thermodynamic integration from κ = 0, refined until its error is below `error`."""
     integration = Integration(FreeEnergySettings(theory=theory, error=error, seed=seed), resolve_device(device))
     report = _reporter(integration, on_progress)
     while not integration.done:

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.integrate import quad
 
 import scorefield
 from scorefield import Measured, Theory
-from scorefield.analysis.quadrature import GAUSS, KRONROD, NODES, Node, Panel, single_site_free_energy
+from scorefield.analysis.quadrature import KRONROD, LOBATTO, NODES, Node, Panel, single_site_free_energy
 from scorefield.hmc.integration import Integration
 from scorefield.specs.settings import FreeEnergySettings
 from tests import exact
@@ -17,13 +17,14 @@ from tests.core.test_checkpoint import interrupted
 from tests.theories import FREE, TINY
 
 
-@pytest.mark.parametrize(("weights", "degree"), [(GAUSS, 5), (KRONROD, 11)])
+@pytest.mark.parametrize(("weights", "degree"), [(LOBATTO, 5), (KRONROD, 9)])
 def test_each_rule_is_exact_to_its_degree(weights, degree):
     errors = [abs(weights @ NODES**power - (1 + (-1) ** power) / (power + 1)) for power in range(degree + 2)]
     assert max(errors[:-1]) < 1e-14 < errors[-1]
 
 
-@given(st.floats(0.01, 0.29), st.floats(0.01, 0.1))
+@given(st.floats(0, 0.3), st.floats(1e-4, 0.1))
+@example(corner=0.299, width=1e-4)
 def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner, width):
     def slope(kappa):
         return -width * np.logaddexp(0, (kappa - corner) / width)
@@ -33,7 +34,9 @@ def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner,
         while not panel.complete:
             exactly = Measured(value=slope(panel.next_kappa), error=0)
             panel.nodes.append(Node(slope=exactly, effective_samples=1, problems=[]))
-    missed = sum(panel.integral.value for panel in panels) - quad(slope, 0, 0.3, epsabs=1e-14)[0]
+    missed = (
+        sum(panel.integral.value for panel in panels) - quad(slope, 0, 0.3, points=[corner], limit=500, epsabs=1e-14)[0]
+    )
     assert abs(missed) <= sum(panel.quadrature_error for panel in panels) + 1e-13
 
 

@@ -71,6 +71,7 @@ def test_given_choices_override_the_preset_and_survive_a_round_trip():
         "sde",
         False,
     )
+    assert [Recipe(preset="paper", target=target).clip for target in ("d-dsi", "tsi", "iw-tsi")] == [False, False, True]
     mixed = Recipe(preset="paper", network="spectral", clip=False)
     assert (mixed.channels, mixed.blend, mixed.clip) == (Recipe().channels, "scalar", False)
     assert Recipe.model_validate_json(mixed.model_dump_json()) == mixed

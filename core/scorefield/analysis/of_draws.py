@@ -23,7 +23,7 @@ def analyse_draws(ensemble: Ensemble, record: DrawRecord) -> Findings:
     if not record.converged:
         findings.problems.append(
             f"The flow has not converged in {record.steps} steps, and may bias ln Z by {record.log_weight_bias:.1g}: "
-            f"take fewer samples, {_BETTER_MODEL}."
+            f"leave `steps` to be chosen if you gave it, or else take fewer samples, {_BETTER_MODEL}."
         )
     if samples < SHORTEST_SERIES:
         findings.problems.append(f"{samples} draws are too few for an error: take more samples.")

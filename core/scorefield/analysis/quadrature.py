@@ -13,14 +13,13 @@ from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.results import Estimate, Measured
 from scorefield.specs.settings import FreeEnergySettings
 
-# Kronrod's seven-point rule on [−1, 1], exact to degree 11, and Gauss's three-point rule within it, exact to degree 5.
-_POSITIVE = np.array([0.4342437493468026, 0.7745966692414834, 0.9604912687080203])
-_OUTER_WEIGHTS = np.array([0.4013974147759622, 0.2684880898683334, 0.1046562260264673])
-NODES = np.concatenate([-_POSITIVE[::-1], [0], _POSITIVE])
-KRONROD = np.concatenate([_OUTER_WEIGHTS[::-1], [2 - 2 * _OUTER_WEIGHTS.sum()], _OUTER_WEIGHTS])
-GAUSS = np.array([0, 5, 0, 8, 0, 5, 0]) / 9
+# Kronrod's seven-point extension, exact to degree 9, of Lobatto's four-point rule on [−1, 1], exact to degree 5.
+# The ends are nodes, so that no transition can hide between the last node and the κ that was asked for.
+NODES = np.array([-1, -math.sqrt(2 / 3), -math.sqrt(1 / 5), 0, math.sqrt(1 / 5), math.sqrt(2 / 3), 1])
+KRONROD = np.array([77, 432, 625, 672, 625, 432, 77]) / 1470
+LOBATTO = np.array([1, 0, 5, 0, 5, 0, 1]) / 6
 _ODD = np.linalg.svd(np.vander(NODES, 7, increasing=True).T[[0, 1, 2, 3, 4, 6]])[2][-1]
-_NULL_RULES = (KRONROD - GAUSS, _ODD * np.linalg.norm(KRONROD - GAUSS))
+_NULL_RULES = (KRONROD - LOBATTO, _ODD * np.linalg.norm(KRONROD - LOBATTO))
 """Both give 0 for a polynomial of degree 4. Either alone can vanish by chance on a rougher curve."""
 _ROUNDING = 1e-7
 
@@ -60,7 +59,7 @@ class Panel(BaseModel):
 
     @property
     def quadrature_error(self) -> float:
-        """The size of the null rules, less what noise explains. That is about Gauss's error, so it is ample."""
+        """The size of the null rules, less what noise explains. That is about Lobatto's error, so it is ample."""
         nulls = [self._weighted(rule) for rule in _NULL_RULES]
         return math.sqrt(max(0.0, sum(null.value**2 - null.error**2 for null in nulls) / len(nulls)))
 
@@ -134,6 +133,7 @@ def integration_estimate(settings: FreeEnergySettings, panels: list[Panel], seco
             "nodes": len(NODES) * len(panels),
             "statistical_error": math.hypot(*(panel.integral.error for panel in panels)),
             "quadrature_error": math.hypot(*(panel.quadrature_error for panel in panels)),
+            "error_reached": total_error(panels) <= settings.error,
             "seconds": seconds,
         },
         observables={} if problems else numbers,

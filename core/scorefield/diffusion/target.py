@@ -14,6 +14,8 @@ from scorefield.physics.action import Action
 from scorefield.specs.recipe import Recipe
 
 _CLIP, _CLIPPED_SITES = 70, 256
+_CANDIDATE_SITES = 2**20
+"""Candidates are weighed so many sites at a time, so that memory does not grow with K."""
 
 
 def score_target(
@@ -58,11 +60,19 @@ def weighted_candidates(
     action: Action, noised: Tensor, sigma: Tensor, count: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
     """The means of ∂S/∂φ and ε over K candidates φ = x − σε, with self-normalised weights e^(−S), as in iDEM."""
-    lattice = action.lattice
-    noise = torch.randn((count, *noised.shape), generator=generator, device=noised.device, dtype=noised.dtype)
-    fields = lattice.transform(noised) - sigma * noise
-    weights = lattice.spread((-action(fields)).softmax(0).to(fields.dtype))
-    return lattice.transform((weights * action.gradient(fields)).sum(0)), lattice.transform((weights * noise).sum(0))
+    lattice, centres = action.lattice, action.lattice.transform(noised)
+    means, log_total = noised.new_zeros((2, *noised.shape)), torch.tensor(-math.inf, device=noised.device)
+    at_once = max(1, _CANDIDATE_SITES // noised.numel())
+    for start in range(0, count, at_once):
+        shape = (min(at_once, count - start), *noised.shape)
+        noise = torch.randn(shape, generator=generator, device=noised.device, dtype=noised.dtype)
+        fields = centres - sigma * noise
+        log_weights = -action(fields)
+        earlier, log_total = log_total, log_weights.logsumexp(0).logaddexp(log_total)
+        kept, weights = (lattice.spread((logs - log_total).exp().to(noised.dtype)) for logs in (earlier, log_weights))
+        means = kept * means + torch.stack([(weights * values).sum(0) for values in (action.gradient(fields), noise)])
+    gradient, noise = lattice.transform(means)
+    return gradient, noise
 
 
 def score_loss(

@@ -237,9 +237,13 @@ class Training:
 
     @property
     def _seconds_if_half_way(self) -> float:
+        settings = self._settings
         by_path = self._average.default_weights == "path"
-        passes = self._settings.fit_prior + (_FINAL_PATH_STEPS / self._settings.sde_steps if by_path else 1)
-        finishing = passes * self._final_draws(2 * self._schedule.completed) * self._seconds_per_draw
+        # What each way of drawing costs, in passes through the network.
+        flow = 4 * _FLOW_STEPS * (1 + settings.theory.volume if by_path else 1)
+        final = settings.fit_prior * flow + (_FINAL_PATH_STEPS if by_path else flow)
+        seconds_per_pass = self._seconds_per_draw / (flow if settings.buffer == "flow" else settings.sde_steps)
+        finishing = final * self._final_draws(2 * self._schedule.completed) * seconds_per_pass
         return 2 * self._seconds - self._setup_seconds + finishing
 
     def _checked_loss(self) -> float:

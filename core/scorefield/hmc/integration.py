@@ -1,6 +1,6 @@
 """Thermodynamic integration, as an iteration: f(κ) = f(0) + ∫ df/dκ, with df/dκ = −2⟨Σ_{x,μ} φ_x φ_{x+μ}⟩/V.
 
-The range is cut into panels, each with HMC at the seven nodes of a Gauss–Kronrod rule. The panel with the largest
+The range is cut into panels, each with HMC at the seven nodes of a Lobatto–Kronrod rule. The panel with the largest
 error is halved if that error is the quadrature's, and otherwise measured again with more samples.
 """
 

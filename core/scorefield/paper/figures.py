@@ -7,12 +7,11 @@ from typing import Literal
 from pydantic import BaseModel
 
 from scorefield.analysis.estimates import z_score
-from scorefield.paper.plan import TARGETS, Point, Trial
+from scorefield.paper.plan import MAIN_TARGETS, TARGETS, Point
 from scorefield.paper.runs import BIN_EDGES, Outcome, Runs
 from scorefield.specs.recipe import Target
-from scorefield.specs.results import Measured
+from scorefield.specs.results import Estimate, Measured
 
-_MAIN_TARGETS: tuple[Target, ...] = ("cvsi", "tsi", "iw-tsi", "d-dsi")
 _OBSERVABLES = {
     "abs_magnetization": "⟨|m|⟩",
     "abs_susceptibility": "χ of |m|",
@@ -20,6 +19,9 @@ _OBSERVABLES = {
     "binder_cumulant": "U₄",
 }
 _NETWORKS = {"spectral": "spectral network", "unet": "UNet"}
+
+Measure = Callable[[Point, Outcome], tuple[Measured | None, Estimate | None]]
+"""What to plot of a trial, and the estimate that it is measured against."""
 
 
 class Series(BaseModel):
@@ -30,6 +32,8 @@ class Series(BaseModel):
     """None where a training has diverged, or its draws give no number."""
     error: list[float | None] | None = None
     reliable: list[bool] | None = None
+    """Whether both the draws and what they are compared with passed their checks."""
+    weights: list[str | None] | None = None
 
 
 class Panel(BaseModel):
@@ -74,8 +78,8 @@ def figures(runs: Runs) -> list[Figure]:
     ess, free_energy = "ESS at κ = 0.2705", "Error of the free energy at κ = 0.2705"
     return [
         _variances(runs),
-        figure(ess, _ess_by_size(runs, _MAIN_TARGETS)),
-        figure(free_energy, _free_energy_by_size(runs, _MAIN_TARGETS)),
+        figure(ess, _ess_by_size(runs, MAIN_TARGETS)),
+        figure(free_energy, _free_energy_by_size(runs, MAIN_TARGETS)),
         figure("Errors of observables at κ = 0.2705", *(_observable_by_size(runs, name) for name in _OBSERVABLES)),
         figure(f"ESS during training at L = {plan.middle_extent}, κ = 0.2705", _ess_by_round(runs)),
         figure(f"{ess}, all targets", _ess_by_size(runs, TARGETS)),
@@ -115,55 +119,50 @@ def _variances(runs: Runs) -> Figure:
     )
 
 
-def _by_size(
-    runs: Runs, targets: tuple[Target, ...], measure: Callable[[Point, Outcome], Measured | None]
-) -> dict[str, Series]:
+def _by_size(runs: Runs, targets: tuple[Target, ...], measure: Measure) -> dict[str, Series]:
     series: dict[str, Series] = {}
     for target in targets:
         trials = [runs.plan.compared(extent, target) for extent in runs.plan.extents]
-        outcomes = [runs.trial(trial) for trial in trials]
-        found = [measure(trial.point, outcome) for trial, outcome in zip(trials, outcomes, strict=True)]
+        estimates = [runs.trial(trial).estimate for trial in trials]
+        found, references = zip(*(measure(trial.point, runs.trial(trial)) for trial in trials), strict=True)
         series[target] = Series(
             x=list(runs.plan.extents),
             y=[each and each.value for each in found],
             error=[each and each.error for each in found],
-            reliable=[bool(outcome.estimate and outcome.estimate.reliable) for outcome in outcomes],
+            reliable=[
+                all(side and side.reliable for side in sides) for sides in zip(estimates, references, strict=True)
+            ],
+            weights=[each and str(each.diagnostics["weights"]) for each in estimates],
         )
     return series
 
 
 def _ess_by_size(runs: Runs, targets: tuple[Target, ...]) -> Panel:
-    series = _by_size(runs, targets, lambda _, outcome: outcome.ess)
+    series = _by_size(runs, targets, lambda _, outcome: (outcome.ess, outcome.estimate))
     return Panel(x_label="lattice size L", y_label="ESS / N", y_scale="log", series=series)
 
 
 def _free_energy_by_size(runs: Runs, targets: tuple[Target, ...]) -> Panel:
-    def measure(point: Point, outcome: Outcome) -> Measured | None:
-        reference = runs.integration(point).numbers["free_energy_density"]
-        return _difference(_number(outcome, "free_energy_density"), reference, unit=1 / point.theory.volume)
+    def measure(point: Point, outcome: Outcome) -> tuple[Measured | None, Estimate]:
+        reference, name = runs.integration(point), "free_energy_density"
+        return _difference(_number(outcome, name), reference.numbers[name], unit=1 / point.theory.volume), reference
 
     series = _by_size(runs, targets, measure)
     return Panel(x_label="lattice size L", y_label="βF − βF by integration", y_scale="symlog", series=series)
 
 
 def _observable_by_size(runs: Runs, name: str) -> Panel:
-    def measure(point: Point, outcome: Outcome) -> Measured | None:
-        reference = runs.reference(point).estimate.numbers[name]
-        return _difference(_number(outcome, name), reference, unit=reference.value)
+    def measure(point: Point, outcome: Outcome) -> tuple[Measured | None, Estimate]:
+        reference = runs.reference(point).estimate
+        return _difference(_number(outcome, name), reference.numbers[name], reference.numbers[name].value), reference
 
-    series = _by_size(runs, _MAIN_TARGETS, measure)
-    return Panel(
-        title=_OBSERVABLES[name],
-        x_label="lattice size L",
-        y_label="(O − O of HMC) / O of HMC",
-        y_scale="symlog",
-        series=series,
-    )
+    series, label = _by_size(runs, MAIN_TARGETS, measure), "relative distance from HMC"
+    return Panel(title=_OBSERVABLES[name], x_label="lattice size L", y_label=label, y_scale="symlog", series=series)
 
 
 def _ess_by_round(runs: Runs) -> Panel:
     series: dict[str, Series] = {}
-    for target in _MAIN_TARGETS:
+    for target in MAIN_TARGETS:
         snapshots = runs.trial(runs.plan.compared(runs.plan.middle_extent, target)).snapshots
         series[target] = Series(x=[each.round for each in snapshots], y=[each.ess for each in snapshots])
     return Panel(x_label="training round", y_label="ESS / N", series=series)
@@ -171,7 +170,7 @@ def _ess_by_round(runs: Runs) -> Panel:
 
 def _histograms(runs: Runs) -> list[Panel]:
     point, centres = runs.plan.of_histograms, list((BIN_EDGES[1:] + BIN_EDGES[:-1]) / 2)
-    snapshots, hmc = runs.trial(Trial(point, "cvsi", runs.plan.network)).snapshots, runs.reference(point).histogram
+    snapshots, hmc = runs.trial(runs.plan.watched[-1]).snapshots, runs.reference(point).histogram
     return [
         Panel(
             title=f"round {each.round}, ESS {each.ess:.1%}",

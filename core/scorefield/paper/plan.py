@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from scorefield.specs.recipe import Network, Target
 from scorefield.specs.settings import Seeded
@@ -14,6 +14,7 @@ Phase = Literal["symmetric", "critical", "broken"]
 KAPPAS: dict[Phase, float] = {"symmetric": 0.25, "critical": 0.2705, "broken": 0.28}
 LAMBDA = 0.022
 TARGETS: tuple[Target, ...] = get_args(Target)
+MAIN_TARGETS: tuple[Target, ...] = ("cvsi", "tsi", "iw-tsi", "d-dsi")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Plan(Seeded):
     extents: tuple[Annotated[int, Field(ge=2, le=64)], ...] = Field(default=(4, 8, 16), min_length=1)
     """The lattice sizes L."""
 
+    @field_validator("extents")
+    @classmethod
+    def _in_order(cls, extents: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(extents)))
+
     @property
     def network(self) -> Network:
         """Of the figures, each of which compares like with like."""
@@ -83,8 +89,13 @@ class Plan(Seeded):
     @property
     def trials(self) -> list[Trial]:
         compared = [self.compared(extent, target) for extent in self.extents for target in TARGETS]
-        watched = Trial(self.of_histograms, "cvsi", self.network)
-        return list(dict.fromkeys([*map(self.tabulated, self.points), *compared, watched]))
+        return list(dict.fromkeys([*map(self.tabulated, self.points), *compared, *self.watched]))
+
+    @property
+    def watched(self) -> list[Trial]:
+        """Those that Figures 5 and 8 follow through their training."""
+        by_target = [self.compared(self.middle_extent, target) for target in MAIN_TARGETS]
+        return [*by_target, Trial(self.of_histograms, "cvsi", self.network)]
 
     def compared(self, extent: int, target: Target) -> Trial:
         return Trial(Point(extent, "critical"), target, self.network)

@@ -16,6 +16,7 @@ from scorefield.paper.runs import Runs
 from scorefield.runtime import Device, resolve_device
 from scorefield.specs.results import OnProgress, Progress
 
+_MOST_PROCESSES = 16
 _PROCESSES_PER_GPU = 4
 """One run on these small lattices leaves a GPU mostly idle."""
 
@@ -34,7 +35,7 @@ def reproduce(
     longest_first = sorted(plan.trials, key=lambda trial: (trial.network, trial.point.extent), reverse=True)
     rest = [*((runs.trial, each) for each in longest_first), *((runs.integration, each) for each in plan.points[::-1])]
 
-    processes, completed = joblib.cpu_count() if target.type == "cpu" else _PROCESSES_PER_GPU, 0
+    processes, completed = min(joblib.cpu_count(), _MOST_PROCESSES) if target.type == "cpu" else _PROCESSES_PER_GPU, 0
     with joblib.Parallel(processes, return_as="generator_unordered", batch_size=1) as parallel:
         for stage in (ensembles, rest):
             for _ in parallel(joblib.delayed(run)(argument) for run, argument in stage):

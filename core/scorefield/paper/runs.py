@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,7 +34,8 @@ BIN_EDGES = np.linspace(-3, 3, 61)
 _SNAPSHOTS = 15
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 _MOST_FLOW_STEPS = 32
-_SNAPSHOT_STEPS = {"flow": 8, "path": 128}
+_SNAPSHOT_STEPS = 128
+"""Of path weights, which are exact however rough the model still is."""
 
 Result = TypeVar("Result", bound=BaseModel)
 
@@ -147,7 +149,7 @@ class Runs:
             snapshots.extend(map(Snapshot.model_validate, state["snapshots"]))
 
         rounds = np.geomspace(1, updates // settings.updates_per_round, _SNAPSHOTS).round()
-        watched = set(rounds * settings.updates_per_round) if trial.point.extent == self.plan.middle_extent else set()
+        watched = set(rounds * settings.updates_per_round) if trial in self.plan.watched else set()
         due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
         with threads_for(training.sites_per_update):
             while not training.done:
@@ -161,18 +163,21 @@ class Runs:
             return training.finish()
 
     def _snapshot(self, model: Model, number: int) -> Snapshot:
-        steps, seed = _SNAPSHOT_STEPS[model.diffusion.default_weights], derive_seed(model.training.seed, str(number))
-        ensemble = sample(model, self.plan.scaled(5000, least=50), steps=steps, seed=seed)
+        seed = derive_seed(model.training.seed, str(number))
+        ensemble = sample(model, self.plan.scaled(5000, least=50), weights="path", steps=_SNAPSHOT_STEPS, seed=seed)
         log_weights = ensemble.summary["log_weight"]
         reweighted = _histogram(ensemble, relative_weights(log_weights))
         return Snapshot(round=number, ess=effective_share(log_weights), raw=_histogram(ensemble), reweighted=reweighted)
 
     def _draw(self, model: Model, draws: int, seed: int) -> Ensemble:
         """A poor model's flow can need hundreds of steps, where its paths are exact with few."""
-        by_flow = (
-            model.diffusion.default_weights == "flow" and model.step_control.for_flow(draws, _MOST_FLOW_STEPS).converged
-        )
-        return sample(model, draws, weights="flow" if by_flow else "path", seed=seed)
+        with suppress(NumericalError):
+            if (
+                model.diffusion.default_weights == "flow"
+                and model.step_control.for_flow(draws, _MOST_FLOW_STEPS).converged
+            ):
+                return sample(model, draws, weights="flow", seed=seed)
+        return sample(model, draws, weights="path", seed=seed)
 
     def _ensemble_file(self, point: Point) -> Path:
         return self._folder / f"{point}-hmc.h5"

@@ -15,7 +15,6 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "network": "unet",
         "blend": "scalar",
-        "clip": True,
         "buffer": "sde",
         "fit_prior": False,
         "sigma_min": 0.01,
@@ -76,9 +75,11 @@ class Recipe(Spec):
         if not isinstance(given, dict):
             return given
         chosen = _PRESETS.get(str(given.get("preset")), {}) | given
-        # At high noise, even the best candidate of an `iw-` target has an enormous gradient.
-        of_target = {"clip": True} if str(chosen.get("target")).startswith("iw-") else {}
-        return of_target | _NETWORKS.get(str(chosen.get("network")), {}) | chosen
+        # Eq. 14 is for the blend: a lone identity, clipped, is far from the score. But at high noise even the best
+        # candidate of an `iw-` target has an enormous gradient.
+        target = str(chosen.get("target", "cvsi"))
+        clip = target.startswith("iw-") or (chosen.get("preset") == "paper" and target.endswith("cvsi"))
+        return {"clip": clip} | _NETWORKS.get(str(chosen.get("network")), {}) | chosen
 
     def check_ensemble(self, given: bool) -> None:
         if given != self.target.startswith("d-"):

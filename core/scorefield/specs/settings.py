@@ -16,6 +16,8 @@ DEFAULT_ERROR = 1e-4
 MAX_SAMPLES = 10_000_000
 MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps exactly
 
+_MOST_SITES_AT_ONCE = 2**26
+
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED), NOT_BOOLEAN]
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), NOT_BOOLEAN]
 
@@ -92,9 +94,12 @@ class TrainSettings(Recipe, Seeded):
         return self
 
     @model_validator(mode="after")
-    def _check_dimensions(self) -> Self:
+    def _check_fits_the_lattice(self) -> Self:
         if self.network == "unet" and self.theory.dimensions > 3:
             raise ValueError("the UNet's convolutions have at most three dimensions: use the spectral network")
+        for name in ("buffer_size", "batch_size"):
+            if (getattr(self, name) or 0) * self.theory.volume > _MOST_SITES_AT_ONCE:
+                raise ValueError(f"{name} times the lattice's sites is past the limit of {_MOST_SITES_AT_ONCE:,}")
         return self
 
     def check_theory_of_data(self, theory: Theory) -> None:

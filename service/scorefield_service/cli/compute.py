@@ -9,7 +9,7 @@ import scorefield
 from scorefield.specs.settings import DEFAULT_ERROR, DEFAULT_SAMPLES
 from scorefield_service.cli import options
 from scorefield_service.cli.progress import show_progress
-from scorefield_service.cli.report import conclude
+from scorefield_service.cli.report import UNRELIABLE, conclude
 
 app = typer.Typer()
 
@@ -194,7 +194,9 @@ def reproduce(
     as_json: options.AsJson = False,
 ) -> None:
     """Redraw Table I and Figures 1 to 8 of arXiv:2610.18863 from fresh runs."""
-    choices = {"unet": unet or None, "effort": effort, "extents": sorted(set(extent)) if extent else None}
+    choices = {"unet": unet or None, "effort": effort, "extents": extent or None}
     with show_progress() as on_progress:
-        scorefield.reproduce(out, device=device, on_progress=on_progress, seed=seed, **choices)
+        rows = scorefield.reproduce(out, device=device, on_progress=on_progress, seed=seed, **choices)
     print((out / ("table-1.json" if as_json else "table-1.md")).read_text(encoding="utf-8"))
+    if any(row.problems for row in rows):
+        raise typer.Exit(UNRELIABLE)
