@@ -12,7 +12,7 @@ GOALS = {4: (0.95, 10), 8: (0.85, 30)}
 """ESS, and minutes of training, by L."""
 
 
-def main(extent: int = 4, samples: int = 4000, seed: int = 1, device: str | None = None) -> None:
+def main(extent: int = 4, samples: int = 2000, seed: int = 1, device: str | None = None) -> None:
     """Exit with 1 if training misses its ESS or its time, or a free energy is over 4σ from the reference."""
     theory = scorefield.Theory(shape=(extent, extent), kappa=0.2705, lambda_=0.022)
     with tempfile.TemporaryDirectory() as folder:

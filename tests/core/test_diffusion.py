@@ -134,7 +134,7 @@ def rates(settings, ess=0.5, seconds_per_update=0.01):
 @pytest.mark.parametrize(
     ("settings", "ess", "updates", "stopped_by"),
     [
-        ({}, 0.5, schedule.MAX_DEFAULT_UPDATES["spectral"], "cap"),
+        ({}, 0.5, schedule.MAX_DEFAULT_UPDATES, "cap"),
         ({}, 1, 200, "target"),
         ({"max_seconds": 10}, 1, 900, "max_seconds"),
     ],

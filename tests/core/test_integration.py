@@ -9,7 +9,8 @@ from scipy.integrate import quad
 
 import scorefield
 from scorefield import Measured, Theory
-from scorefield.analysis.quadrature import KRONROD, LOBATTO, NODES, Node, Panel, single_site_free_energy
+from scorefield.analysis.quadrature import KRONROD, LOBATTO, NODES, Node, Panel, measure_node, single_site_free_energy
+from scorefield.hmc import integration
 from scorefield.hmc.integration import Integration
 from scorefield.specs.settings import FreeEnergySettings
 from tests import exact
@@ -33,7 +34,7 @@ def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner,
     for panel in panels:
         while not panel.complete:
             exactly = Measured(value=slope(panel.next_kappa), error=0)
-            panel.nodes.append(Node(slope=exactly, effective_samples=1, problems=[]))
+            panel.nodes.append(Node(slope=exactly, samples=1, effective_samples=1, problems=[]))
     missed = (
         sum(panel.integral.value for panel in panels) - quad(slope, 0, 0.3, points=[corner], limit=500, epsabs=1e-14)[0]
     )
@@ -60,6 +61,20 @@ def test_against_exact_answers(theory, answers, device):
     estimate = scorefield.free_energy(theory, 5e-4, seed=1, device=device)
     exact.assert_agrees(estimate, {"free_energy_density": answers(theory)["free_energy_density"]})
     assert estimate.observables["free_energy_density"].error <= 5e-4
+
+
+@pytest.mark.parametrize(("failures", "reliable"), [(1, True), (3, False)])
+def test_a_node_that_fails_its_checks_is_run_again_and_then_reported(monkeypatch, failures, reliable):
+    sizes = []
+
+    def fail_at_first(ensemble, terms):
+        sizes.append(len(ensemble))
+        node = measure_node(ensemble, terms)
+        return node.model_copy(update={"problems": ["drift"]}) if len(sizes) <= failures else node
+
+    monkeypatch.setattr(integration, "measure_node", fail_at_first)
+    estimate = scorefield.free_energy(TINY[1], 1, seed=1)
+    assert (estimate.reliable, sizes[1] // sizes[0], len(sizes)) == (reliable, 4, 7 + min(failures, 2))
 
 
 def test_integration_goes_on_exactly(tmp_path):

@@ -28,6 +28,7 @@ class Node(BaseModel):
     """df/dκ at one κ."""
 
     slope: Measured
+    samples: int
     effective_samples: float
     problems: list[str]
 
@@ -98,6 +99,7 @@ def measure_node(ensemble: Ensemble, terms: Floats) -> Node:
     mean, checked = mean_of([slopes[rows] for rows in chain_indices(chain)]), estimate(ensemble)
     return Node(
         slope=with_error(mean, independent=False) or Measured(value=mean.value, error=0),
+        samples=checked.samples,
         effective_samples=checked.effective_samples,
         problems=[f"At κ = {ensemble.header.theory.kappa:.6g}: {problem}" for problem in checked.problems],
     )
@@ -118,7 +120,7 @@ def integration_estimate(settings: FreeEnergySettings, panels: list[Panel], seco
     value = single_site_free_energy(settings.theory.lambda_) + sum(panel.integral.value for panel in panels)
     numbers = {"free_energy_density": Measured(value=value, error=total_error(panels))}
     problems = [problem for panel in panels for problem in panel.problems]
-    samples = sum(panel.samples * len(panel.nodes) for panel in panels)
+    samples = sum(node.samples for panel in panels for node in panel.nodes)
     effective = sum(node.effective_samples for panel in panels for node in panel.nodes)
     return Estimate(
         theory=settings.theory,

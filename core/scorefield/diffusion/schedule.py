@@ -4,15 +4,24 @@ The rate is constant for the first half of the updates and falls linearly to zer
 can stay open until half way, and a model is fully annealed whatever ends its training.
 """
 
+import math
+
 from scorefield.specs.records import StoppedBy
 from scorefield.specs.settings import TrainSettings
 
 TARGET_ESS = 0.999
-MAX_DEFAULT_UPDATES = {"spectral": 2400, "unet": 6000}
+MAX_DEFAULT_UPDATES = 2400
 _RAMP_UPDATES = 50
 _FEWEST_FOR_TARGET = 100
 _SHARE_OF_BUDGET = 0.9
 """The rest of `max_seconds` is a margin for a second half that runs slower than the first."""
+
+
+def _cap(settings: TrainSettings) -> int:
+    """The UNet starts from nothing, and needs more rounds to find a larger lattice's magnetization."""
+    if settings.network == "spectral":
+        return MAX_DEFAULT_UPDATES
+    return 1500 * min(16, max(4, round(math.sqrt(settings.theory.volume))))
 
 
 class Schedule:
@@ -23,7 +32,7 @@ class Schedule:
         self.total = settings.updates
         self.stopped_by: StoppedBy = "updates"
         self._max_seconds = settings.max_seconds
-        self._peak_rate, self._cap = settings.learning_rate, MAX_DEFAULT_UPDATES[settings.network]
+        self._peak_rate, self._cap = settings.learning_rate, _cap(settings)
 
     @property
     def done(self) -> bool:

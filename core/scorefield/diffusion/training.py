@@ -25,7 +25,7 @@ from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
 
 _NOISE_LEVELS = 8
-_MOST_PAIRS = {"spectral": 32, "unet": 8}
+_MOST_PAIRS = {"spectral": 32, "unet": 4}
 _DRAWS_PER_PAIR = {"spectral": 1.28, "unet": 0.4}
 """Size of a buffer, over the pairs at one noise level in all updates of its round."""
 _FEWEST_DRAWS = 16

@@ -65,7 +65,7 @@ class UNet(nn.Module):
             self.time = nn.Sequential(
                 nn.Linear(2 * _FREQUENCIES, _EMBEDDING), nn.SiLU(), nn.Linear(_EMBEDDING, _EMBEDDING), nn.SiLU()
             )
-            self.first, self.last = _convolution(dimensions, 1, widths[0]), _convolution(dimensions, widths[0], 1)
+            self.first, self.last = _convolution(dimensions, 2, widths[0]), _convolution(dimensions, widths[0], 1)
             self.encoder, self.decoder = (
                 nn.ModuleList(_ResidualBlock(dimensions, width) for width in widths) for _ in range(2)
             )
@@ -92,7 +92,10 @@ class UNet(nn.Module):
 
     def evaluate(self, fields: Tensor, embedding: Tensor) -> Tensor:
         """U: (T, B, *shape) → (T, B, *shape)."""
-        skips = [self.encoder[0](self.first(fields.flatten(0, 1)[:, None]), embedding)]
+        # In strong noise the magnetization is all that is left, and at each site it is only 1/√V of the input.
+        zero_mode = fields.mean(self.lattice.axes, keepdim=True) * math.sqrt(self.lattice.volume) / 2
+        inputs = torch.stack([fields, zero_mode.expand_as(fields)], 2).flatten(0, 1)
+        skips = [self.encoder[0](self.first(inputs), embedding)]
         for down, block in zip(self.down, self.encoder[1:], strict=True):
             skips.append(block(down(skips[-1]), embedding))
         hidden = self.decoder[-1](self.attention(skips.pop()), embedding)

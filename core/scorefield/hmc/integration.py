@@ -26,7 +26,7 @@ _MOST_CHAINS = 128
 _SAMPLES_PER_CHAIN = 256
 _MOST_PANELS = 64
 _RETRIES = 2
-"""How often a panel is measured again, with four times the samples, for a node that fails its checks."""
+"""How often a node that fails its checks is run afresh, with four times the samples. One of dozens may by chance."""
 
 
 class Integration:
@@ -40,7 +40,7 @@ class Integration:
         self._run: HmcRun | None = None
         self._rows: list[torch.Tensor] = []
         """Of the running node's configurations: the columns of the summary, and then the hopping terms."""
-        self._runs = self._configurations = 0
+        self._runs = self._retries = self._configurations = 0
         self._seconds = 0.0
 
     @property
@@ -63,20 +63,20 @@ class Integration:
     def progress(self) -> Progress:
         left = sum(panel.samples * (len(NODES) - len(panel.nodes)) for panel in self._panels)
         total = self._configurations - sum(map(len, self._rows)) + left
-        return Progress(stage="integration", completed=self._configurations, total=total)
+        return Progress(stage="integration", completed=self._configurations, total=max(total, self._configurations))
 
     def state(self) -> State:
         return {
             "panels": [panel.model_dump() for panel in self._panels],
             "run": self._run and self._run.state(),
             "rows": self._rows and [torch.cat(self._rows)],
-            "counts": [self._runs, self._configurations, self._seconds],
+            "counts": [self._runs, self._retries, self._configurations, self._seconds],
         }
 
     def restore(self, state: State) -> None:
         self._panels = [Panel.model_validate(panel) for panel in state["panels"]]
         self._rows = [rows.cpu() for rows in state["rows"]]
-        self._runs, self._configurations, self._seconds = state["counts"]
+        self._runs, self._retries, self._configurations, self._seconds = state["counts"]
         if state["run"]:
             self._run = self._start_run()
             self._run.restore(state["run"])
@@ -90,9 +90,10 @@ class Integration:
 
     def _start_run(self) -> HmcRun:
         panel = self._open_panel
+        samples = min(panel.samples * 4**self._retries, _MOST_SAMPLES)
         settings = HmcSettings(
             theory=self._settings.theory.model_copy(update={"kappa": panel.next_kappa}),
-            samples=panel.samples,
+            samples=samples,
             chains=max(
                 4, min(panel.samples // _SAMPLES_PER_CHAIN, _MOST_CHAINS, 2**20 // self._settings.theory.volume)
             ),
@@ -103,17 +104,18 @@ class Integration:
     def _close_run(self, run: HmcRun) -> None:
         summary, terms = np.split(torch.cat(self._rows).numpy(), [len(SUMMARY.descr)], axis=1)
         ensemble = Ensemble(run.header, unstructured_to_structured(summary, SUMMARY))
-        self._open_panel.nodes.append(measure_node(ensemble, terms))
+        node = measure_node(ensemble, terms)
         self._run, self._rows, self._runs = None, [], self._runs + 1
+        if node.problems and self._retries < _RETRIES:
+            self._retries += 1
+            return
+        self._open_panel.nodes.append(node)
+        self._retries = 0
         if self.done:
             self._refine()
 
     def _refine(self) -> None:
         """Replace one panel, unless the error is small enough or can get no smaller."""
-        for number, panel in enumerate(self._panels):
-            if panel.problems and panel.samples < _FEWEST_SAMPLES * 4**_RETRIES:
-                self._panels[number] = panel.again(4 * panel.samples)
-                return
         error, wanted = total_error(self._panels), self._settings.error
         if error <= wanted or len(self._panels) >= _MOST_PANELS or any(panel.problems for panel in self._panels):
             return

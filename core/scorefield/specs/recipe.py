@@ -19,7 +19,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "fit_prior": False,
         "sigma_min": 0.01,
         "time_margin": 0.01,
-        "updates_per_round": 20,
+        "updates_per_round": 40,
     }
 }
 _NETWORKS: dict[str, dict[str, Any]] = {"unet": {"channels": 16, "buffer": "sde", "fit_prior": False}}
@@ -44,7 +44,7 @@ class Recipe(Spec):
     """Whether each score identity is clipped before blending (Eq. 14)."""
     buffer: Literal["flow", "sde"] = "flow"
     """Whether each round draws by the probability flow or by the reverse SDE."""
-    sde_steps: Annotated[int, _count(4096), NOT_BOOLEAN] = 64
+    sde_steps: Annotated[int, _count(4096), NOT_BOOLEAN] = 128
     """Steps of that SDE."""
     fit_prior: StrictBool = True
     """Whether the zero mode's prior is fitted to the flow's weights."""
