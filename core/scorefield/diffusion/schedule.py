@@ -17,11 +17,16 @@ _SHARE_OF_BUDGET = 0.9
 """The rest of `max_seconds` is a margin for a second half that runs slower than the first."""
 
 
+def _peak_rate(settings: TrainSettings) -> float:
+    """On the smallest lattices the UNet finds the magnetization early, and then gains from less noise."""
+    return 2e-3 if settings.network == "unet" and settings.theory.volume <= 16 else 4e-3
+
+
 def _cap(settings: TrainSettings) -> int:
     """The UNet starts from nothing, and needs more rounds to find a larger lattice's magnetization."""
     if settings.network == "spectral":
         return MAX_DEFAULT_UPDATES
-    return 1500 * min(16, max(4, round(math.sqrt(settings.theory.volume))))
+    return min(24_000, max(5000, 2000 * round(math.sqrt(settings.theory.volume) - 2)))
 
 
 class Schedule:
@@ -32,7 +37,7 @@ class Schedule:
         self.total = settings.updates
         self.stopped_by: StoppedBy = "updates"
         self._max_seconds = settings.max_seconds
-        self._peak_rate, self._cap = settings.learning_rate, _cap(settings)
+        self._peak_rate, self._cap = settings.learning_rate or _peak_rate(settings), _cap(settings)
 
     @property
     def done(self) -> bool:

@@ -25,7 +25,7 @@ from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
 
 _NOISE_LEVELS = 8
-_MOST_PAIRS = {"spectral": 32, "unet": 4}
+_PAIRS_TIMES_ROOT_VOLUME = {"spectral": 80, "unet": 32}
 _DRAWS_PER_PAIR = {"spectral": 1.28, "unet": 0.4}
 """Size of a buffer, over the pairs at one noise level in all updates of its round."""
 _FEWEST_DRAWS = 16
@@ -72,7 +72,7 @@ class Training:
         self._schedule = Schedule(settings)
 
         # A larger lattice averages over more sites in each field, and so needs fewer fields.
-        pairs = max(1, min(_MOST_PAIRS[settings.network], round(80 / math.sqrt(volume))))
+        pairs = max(1, min(32, round(_PAIRS_TIMES_ROOT_VOLUME[settings.network] / math.sqrt(volume))))
         self._pairs = settings.batch_size // (2 * _NOISE_LEVELS) if settings.batch_size else pairs
         self.sites_per_update = 2 * self._pairs * _NOISE_LEVELS * volume
         wanted = round(_DRAWS_PER_PAIR[settings.network] * pairs * settings.updates_per_round)

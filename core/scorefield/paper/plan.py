@@ -104,7 +104,7 @@ class Plan(Seeded):
         return Trial(point, "cvsi", "unet" if point.extent <= 4 else self.network)
 
     def updates(self, trial: Trial) -> int:
-        return self.scaled(40_000 if self.unet else 6000 if trial.network == "unet" else 2400, least=20)
+        return self.scaled(40_000 if self.unet else 3000 if trial.network == "unet" else 2400, least=20)
 
     def draws(self, trial: Trial) -> int:
         return self.scaled(50_000 if self.unet else 5000 if trial.network == "unet" else 20_000, least=50)
