@@ -27,6 +27,7 @@ from scorefield_service.schemas import Job
 
 THEORY = scorefield.Theory(shape=(6, 6), kappa=0.2705, lambda_=0.022)
 UPDATES, DRAWS, CHAINED, THINNING, STUDIED = 400, 30_000, 2000, 25, 3000
+ERROR = 0.1
 SEEDS = (1, 2)
 WORKER_TIMEOUT = 4
 
@@ -118,7 +119,7 @@ class Cluster:
         """Only jobs that no other waits for, since those would rightly fail."""
         self._victim()
         for job in self.client.jobs(status="running").items:
-            if job.kind in ("sample", "study"):
+            if job.kind in ("sample", "study", "free_energy"):
                 with suppress(ServiceError):  # it has just succeeded
                     self.client.cancel(job.id)
                     time.sleep(self._chance.uniform(0, 1.5))
@@ -143,6 +144,7 @@ def submit_round(client: Client, seed: int) -> list[Job]:
         client.submit({"kind": "sample", "model_id": train.model_id, "samples": DRAWS, "seed": seed}),
         client.submit({"kind": "estimate", "ensemble_id": hmc.ensemble_id, "seed": seed}),
         client.submit({"kind": "study", "updates": UPDATES // 2, "samples": STUDIED, **given}),
+        client.submit({"kind": "free_energy", "error": ERROR, **given}),
     ]
 
 
@@ -172,6 +174,7 @@ def undisturbed(folder: Path, seed: int) -> dict[str, tuple[Any, list[Path]]]:
         "sample": (scorefield.estimate(draws), [folder / "draws"]),
         "hmc": (scorefield.estimate(chains), [folder / "chains"]),
         "estimate": (scorefield.estimate(chains), []),
+        "free_energy": (scorefield.free_energy(THEORY, ERROR, **given), []),
         "study": (study, [folder / name for name in ("model.safetensors", "diffusion.h5", "hmc.h5")]),
     }
 
