@@ -235,7 +235,7 @@ def run_faults(folder: Path, count: int, seed: int, database: ScratchDatabase | 
 
 
 def main(
-    faults: int = 60,
+    faults: int = 66,
     seed: int = 1,
     postgres: Annotated[str | None, typer.Option(help="URL of a server on which to create a database.")] = None,
 ) -> None:

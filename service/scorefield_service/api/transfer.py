@@ -35,8 +35,6 @@ DOWNLOADED: dict[int | str, dict[str, Any]] = {
 class Download(FileResponse):
     """Starlette refuses a bad `Range` in plain text; this makes that a problem document like any other."""
 
-    chunk_size = 2**20
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_unless_refused(message: Message) -> None:
             if message.get("status", 200) >= 400:
