@@ -34,7 +34,7 @@ BIN_EDGES = np.linspace(-3, 3, 61)
 _SNAPSHOTS = 15
 _SECONDS_BETWEEN_CHECKPOINTS = 30
 _MOST_FLOW_STEPS = 32
-_SNAPSHOT_STEPS = 128
+_PATH_STEPS = 128
 """Of path weights, which are exact however rough the model still is."""
 
 Result = TypeVar("Result", bound=BaseModel)
@@ -164,20 +164,19 @@ class Runs:
 
     def _snapshot(self, model: Model, number: int) -> Snapshot:
         seed = derive_seed(model.training.seed, str(number))
-        ensemble = sample(model, self.plan.scaled(5000, least=50), weights="path", steps=_SNAPSHOT_STEPS, seed=seed)
+        ensemble = sample(model, self.plan.scaled(5000, least=50), weights="path", steps=_PATH_STEPS, seed=seed)
         log_weights = ensemble.summary["log_weight"]
         reweighted = _histogram(ensemble, relative_weights(log_weights))
         return Snapshot(round=number, ess=effective_share(log_weights), raw=_histogram(ensemble), reweighted=reweighted)
 
     def _draw(self, model: Model, draws: int, seed: int) -> Ensemble:
         """A poor model's flow can need hundreds of steps, where its paths are exact with few."""
+        if model.diffusion.default_weights == "path":
+            return sample(model, draws, seed=seed)
         with suppress(NumericalError):
-            if (
-                model.diffusion.default_weights == "flow"
-                and model.step_control.for_flow(draws, _MOST_FLOW_STEPS).converged
-            ):
-                return sample(model, draws, weights="flow", seed=seed)
-        return sample(model, draws, weights="path", seed=seed)
+            if model.step_control.for_flow(draws, _MOST_FLOW_STEPS).converged:
+                return sample(model, draws, seed=seed)
+        return sample(model, draws, weights="path", steps=_PATH_STEPS, seed=seed)
 
     def _ensemble_file(self, point: Point) -> Path:
         return self._folder / f"{point}-hmc.h5"
