@@ -14,6 +14,7 @@ from typing import NoReturn
 import tenacity
 import torch
 from dbos import DBOS, DBOSPortableJSONSerializer
+from dbos import error as dbos_error
 from filelock import BaseFileLock, FileLock, Timeout
 
 from scorefield.errors import InputError
@@ -99,6 +100,7 @@ class Worker:
         def take_turn(job_id: str) -> None:
             DBOS.run_step({"name": "turn"}, self._runner.take_turn, job_id, str(DBOS.workflow_id))
 
+        DBOS.logger.addFilter(_is_unexpected)
         DBOS.launch()
         DBOS.register_queue(QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
         threading.Thread(target=self._keep_clean, daemon=True).start()
@@ -175,6 +177,11 @@ class Worker:
 )
 def _open_patiently(settings: Settings) -> Catalogue:
     return Catalogue(settings)
+
+
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """DBOS logs a traceback for a turn that is withdrawn just as it begins, which is no fault."""
+    return not (record.exc_info and isinstance(record.exc_info[1], dbos_error.DBOSAwaitedWorkflowCancelledError))
 
 
 def _first_free_lock(folder: Path, device: torch.device) -> tuple[BaseFileLock, int]:
