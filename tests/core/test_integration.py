@@ -36,7 +36,7 @@ def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner,
             exactly = Measured(value=slope(panel.next_kappa), error=0)
             panel.nodes.append(Node(slope=exactly, samples=1, effective_samples=1, problems=[]))
     missed = (
-        sum(panel.integral.value for panel in panels) - quad(slope, 0, 0.3, points=[corner], limit=500, epsabs=1e-14)[0]
+        sum(panel.integral.value for panel in panels) - quad(slope, 0, 0.3, points=[corner], limit=500, epsabs=1e-13)[0]
     )
     assert abs(missed) <= sum(panel.quadrature_error for panel in panels) + 1e-13
 

@@ -35,7 +35,7 @@ def draw(figure: Figure, number: int, file: Path) -> None:
     if figure.panels:
         canvas.legend(*canvas.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     else:
-        canvas.axes[0].set_title("The training diverged in its first round.")
+        canvas.axes[0].set_title("The training did not get through its first round.")
     if any(series.reliable for panel in figure.panels for series in panel.series.values()):
         canvas.supxlabel("Open marks failed a check; × on the top edge diverged.", fontsize="small", color="0.35")
     canvas.savefig(file, format="png", dpi=110)

@@ -148,7 +148,7 @@ class Runs:
             training.restore(state["training"])
             snapshots.extend(map(Snapshot.model_validate, state["snapshots"]))
 
-        rounds = np.geomspace(1, updates // settings.updates_per_round, _SNAPSHOTS).round()
+        rounds = np.geomspace(1, max(1, updates // settings.updates_per_round), _SNAPSHOTS).round()
         watched = set(rounds * settings.updates_per_round) if trial in self.plan.watched else set()
         due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS
         with threads_for(training.sites_per_update):
