@@ -26,6 +26,7 @@ def test_each_rule_is_exact_to_its_degree(weights, degree):
 
 @given(st.floats(0, 0.3), st.floats(1e-4, 0.1))
 @example(corner=0.299, width=1e-4)
+@example(corner=0.275, width=1e-4)  # where the null rules see least of it
 def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner, width):
     def slope(kappa):
         return -width * np.logaddexp(0, (kappa - corner) / width)

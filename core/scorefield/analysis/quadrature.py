@@ -21,6 +21,8 @@ LOBATTO = np.array([1, 0, 5, 0, 5, 0, 1]) / 6
 _ODD = np.linalg.svd(np.vander(NODES, 7, increasing=True).T[[0, 1, 2, 3, 4, 6]])[2][-1]
 _NULL_RULES = (KRONROD - LOBATTO, _ODD * np.linalg.norm(KRONROD - LOBATTO))
 """Both give 0 for a polynomial of degree 4. Either alone can vanish by chance on a rougher curve."""
+_WORST_CORNER = 1.2
+"""Kronrod's error on a line with a corner is up to 1.17 times the null rules, and on a smooth curve far less."""
 _ROUNDING = 1e-7
 
 
@@ -60,9 +62,9 @@ class Panel(BaseModel):
 
     @property
     def quadrature_error(self) -> float:
-        """The size of the null rules, less what noise explains. That is about Lobatto's error, so it is ample."""
+        """The size of the null rules, less what noise explains, scaled to bound the error at a sharp transition."""
         nulls = [self._weighted(rule) for rule in _NULL_RULES]
-        return math.sqrt(max(0.0, sum(null.value**2 - null.error**2 for null in nulls) / len(nulls)))
+        return _WORST_CORNER * math.sqrt(max(0.0, sum(null.value**2 - null.error**2 for null in nulls) / len(nulls)))
 
     @property
     def error(self) -> float:
