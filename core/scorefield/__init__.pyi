@@ -1,4 +1,7 @@
 from .analysis.estimates import estimate as estimate
+from .benchmark.runner import load_benchmark as load_benchmark
+from .benchmark.runner import run_benchmark as run_benchmark
+from .benchmark.runner import summarise_benchmark as summarise_benchmark
 from .diffusion.model import Model as Model
 from .diffusion.model import load_model as load_model
 from .ensemble import Batch as Batch

@@ -18,9 +18,8 @@ from scorefield.files.atomic import FilePath, atomic_path, check_destination
 from scorefield.files.ensemble_file import file_size
 from scorefield.runtime import Device, resolve_device
 from scorefield.specs.recipe import Recipe
-from scorefield.specs.records import Weights
 from scorefield.specs.results import OnProgress, Progress, Study
-from scorefield.specs.settings import DEFAULT_SAMPLES, StudySettings
+from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings, StudySettings
 from scorefield.specs.theory import Theory
 from scorefield.tasks import run_hmc, sample, train
 
@@ -34,25 +33,19 @@ def run_study(
     updates: int | None = None,
     max_seconds: float | None = None,
     ensemble: FilePath | None = None,
-    weights: Weights | None = None,
-    steps: int | None = None,
     seed: int | None = None,
     device: Device = None,
     out: FilePath | None = None,
     overwrite: bool = False,
     on_progress: OnProgress | None = None,
-    **recipe: Any,
+    **choices: Any,
 ) -> Study:
-    """Train, sample, run HMC and compare. The folder `out`, if given, gets the model, both ensembles and the result."""
+    """Train, sample, run HMC and compare. The folder `out`, if given, gets the model, both ensembles and the result.
+
+    `choices` are those of `train`'s recipe, and `sample`'s `weights`, `steps`, `solver`, `grid` and `eta`.
+    """
     settings = StudySettings(
-        theory=theory,
-        samples=samples,
-        updates=updates,
-        max_seconds=max_seconds,
-        weights=weights,
-        steps=steps,
-        seed=seed,
-        **recipe,
+        theory=theory, samples=samples, updates=updates, max_seconds=max_seconds, seed=seed, **choices
     )
     target = resolve_device(device)
     if out is None:
@@ -85,7 +78,9 @@ def _run(
 
     training = settings.model_dump(include={"updates", "max_seconds", *Recipe.model_fields})
     model = train(theory, **training, ensemble=ensemble, device=device, out=model_path, **shared)
-    draws = sample(model, samples, weights=settings.weights, steps=settings.steps, out=diffusion_path, **shared)
+    draws = sample(
+        model, **settings.model_dump(include=set(SampleSettings.model_fields) - {"seed"}), out=diffusion_path, **shared
+    )
     chains = run_hmc(theory, samples, device=device, out=hmc_path, on_batch=keep_probe, **shared)
     if on_progress:
         on_progress(Progress(stage="analysis"))

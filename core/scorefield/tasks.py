@@ -17,6 +17,7 @@ from scorefield.files.ensemble_file import write_ensemble
 from scorefield.hmc.integration import Integration
 from scorefield.hmc.run import HmcRun
 from scorefield.runtime import Device, resolve_device, threads_for
+from scorefield.specs.parts import Grid, ScheduleName, Solver
 from scorefield.specs.records import Weights
 from scorefield.specs.results import Estimate, OnProgress
 from scorefield.specs.settings import (
@@ -71,6 +72,10 @@ def sample(
     *,
     weights: Weights | None = None,
     steps: int | None = None,
+    solver: Solver | None = None,
+    grid: Grid | None = None,
+    schedule: ScheduleName | None = None,
+    eta: float | None = None,
     seed: int | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
@@ -78,8 +83,10 @@ def sample(
     on_batch: OnBatch | None = None,
 ) -> Ensemble:
     """Draw weighted configurations on the model's device. Fields go to `out` and `on_batch`, or are dropped."""
-    run = SamplingRun(model, SampleSettings(samples=samples, weights=weights, steps=steps, seed=seed))
-    return _collect(run, out, overwrite, on_progress, on_batch)
+    settings = SampleSettings(
+        samples=samples, weights=weights, steps=steps, solver=solver, grid=grid, schedule=schedule, eta=eta, seed=seed
+    )
+    return _collect(SamplingRun(model, settings), out, overwrite, on_progress, on_batch)
 
 
 def run_hmc(

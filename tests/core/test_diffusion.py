@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, NumericalError, Theory
-from scorefield.diffusion import schedule, score, step_control
+from scorefield.diffusion import annealing, score, step_control
+from scorefield.diffusion.annealing import Annealing
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.sampling import noise_for
-from scorefield.diffusion.schedule import Schedule
+from scorefield.specs.parts import Scheme
 from scorefield.specs.settings import TrainSettings
 from tests import exact
 from tests.theories import CRITICAL, FREE, TINY
@@ -76,7 +77,7 @@ def test_the_chosen_steps_keep_the_bias_under_a_quarter_of_the_error(model):
 
 
 def test_more_samples_get_more_steps(model):
-    few, many = (model.step_control.for_flow(samples) for samples in (100, 10_000_000))
+    few, many = (model.step_control.choose(Scheme(), samples) for samples in (100, 10_000_000))
     assert few.count < many.count
 
 
@@ -124,7 +125,7 @@ def test_training_works_inside_no_grad():
 
 
 def rates(settings, ess=0.5, seconds_per_update=0.01):
-    plan, seen = Schedule(settings), []
+    plan, seen = Annealing(settings), []
     while not plan.done:
         seen.append(plan.learning_rate)
         plan.count_update(ess, 2 * len(seen) * seconds_per_update)
@@ -134,7 +135,7 @@ def rates(settings, ess=0.5, seconds_per_update=0.01):
 @pytest.mark.parametrize(
     ("settings", "ess", "updates", "stopped_by"),
     [
-        ({}, 0.5, schedule.MAX_DEFAULT_UPDATES, "cap"),
+        ({}, 0.5, annealing.MAX_DEFAULT_UPDATES, "cap"),
         ({}, 1, 200, "target"),
         ({"max_seconds": 10}, 1, 900, "max_seconds"),
     ],
@@ -147,7 +148,7 @@ def test_every_ending_is_annealed_as_a_fixed_length_would_be(settings, ess, upda
 
 
 def test_a_diverged_training_is_an_error_and_writes_nothing(monkeypatch, tmp_path):
-    monkeypatch.setattr(Schedule, "learning_rate", 1e12)
+    monkeypatch.setattr(Annealing, "learning_rate", 1e12)
     with pytest.raises(NumericalError, match="diverged"):
         scorefield.train(CRITICAL, updates=60, seed=1, out=tmp_path / "model.safetensors")
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""The network, the solver and the prior, untrained: the density must be exact whatever the weights."""
+"""The network, the flow and the prior, untrained: the density must be exact whatever the weights."""
 
 import math
 
@@ -7,13 +7,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scorefield import InputError, Theory
+from scorefield import Theory
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.prior import ZeroModePrior
 from scorefield.diffusion.score import Diffusion
-from scorefield.diffusion.solver import noise_grid, runge_kutta
 from scorefield.diffusion.target import blend
 from scorefield.physics.action import Action
+from scorefield.specs.parts import Scheme
 from scorefield.specs.records import Architecture
 from tests.theories import CPU, normal, theories
 
@@ -53,37 +53,17 @@ def test_the_density_has_the_symmetries_of_the_theory(symmetry):
 
 
 @pytest.mark.parametrize("shape", [(5,), (2, 3), (2, 2, 3), (2, 2, 2, 2)])
-def test_the_density_is_that_of_the_map_forwards_and_backwards(shape):
-    flow, volume = Flow(random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1)), 48), math.prod(shape)
+@pytest.mark.parametrize(
+    "scheme", [Scheme(), Scheme(solver="rk4", schedule="vp", grid="karras")], ids=["default", "vp"]
+)
+def test_the_density_is_that_of_the_map_forwards_and_backwards(shape, scheme):
+    flow, volume = Flow(random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1)), 192, scheme), math.prod(shape)
     noise, nudges = normal(1, *shape, seed=5), 1e-6 * torch.eye(volume, dtype=torch.float64).reshape(-1, *shape)
     fields, log_density = flow.draw(noise)
     jacobian = (flow.draw(noise + nudges)[0] - flow.draw(noise - nudges)[0]).reshape(volume, volume) / 2e-6
     expected = torch.distributions.Normal(0, 1).log_prob(noise).sum() - jacobian.slogdet().logabsdet
     assert log_density.item() == pytest.approx(expected.item(), abs=1e-5)
     assert flow.log_density(fields).item() == pytest.approx(expected.item(), abs=1e-5)
-
-
-def test_the_solver_has_order_four_in_the_point_and_its_density():
-    def errors(steps):
-        # dz/dt = −t z³ has the solution z = z₀/√(1 + t² z₀²), whose slope in z₀ is (1 + t² z₀²)^(−3/2).
-        times, start = torch.linspace(0, 1, steps + 1).tolist(), torch.ones((), dtype=torch.float64)
-        end, log_slope = runge_kutta(lambda t, z: (-t * z**3, -3 * t * z**2), start, times)
-        return torch.stack([end - 2**-0.5, log_slope + 1.5 * math.log(2)])
-
-    assert (errors(128) / errors(256)).log2().tolist() == pytest.approx([4, 4], abs=0.1)
-
-
-@pytest.mark.parametrize("times", [[0.0], [0.0, 1.0, 1.0], [0.0, 2.0, 1.0]])
-def test_a_grid_with_a_repeated_or_reversed_point_is_refused(times):
-    with pytest.raises(InputError, match="repeated or out of order"):
-        runge_kutta(lambda t, z: (z, z), torch.ones(1), times)
-
-
-@given(st.floats(1e-3, 0.5), st.floats(1, 1e4), st.integers(1, 128))
-def test_the_grid_falls_from_the_largest_noise_to_the_smallest(smallest, largest, steps):
-    grid = noise_grid(smallest, largest, steps)
-    assert grid == sorted(set(grid), reverse=True)
-    assert (len(grid), grid[0], grid[-1]) == pytest.approx((steps + 1, math.log(largest), math.log(smallest)))
 
 
 def test_the_prior_learns_the_tilt_of_the_weights():

@@ -47,6 +47,25 @@ def test_the_papers_choices_reach_the_library(run, ensemble_file):
     assert (status, "--set seed=1: give NAME=VALUE" in err) == (2, True)
 
 
+def test_schedules_and_solvers_reach_the_library(run):
+    method = "--schedule vp --set times=log-snr --solver ddim --eta 0.5 --grid karras --steps 4"
+    study = json.loads(run(f"run {THEORY} {method} --updates 2 --samples 20 --json")[1])
+    assert [study["training"]["recipe"][name] for name in ("schedule", "times")] == ["vp", "log-snr"]
+    drawn = [study["diffusion"]["diagnostics"][name] for name in ("weights", "schedule", "solver", "eta", "grid")]
+    assert drawn == ["path", "vp", "ddim", 0.5, "karras"]
+    status, _, err = run(f"run {THEORY} --solver rk4 --weights path")
+    assert (status, err) == (2, "Error: rk4 solves the ODE (flow weights), and not the SDE (path weights)\n")
+
+
+def test_the_benchmark_resumes_and_summarises(run):
+    assert run("benchmark --phase oracle --summary")[0] == 2
+    assert run("benchmark --phase oracle --limit 1 --seed 1")[1].startswith("1 of 128 oracle cases")
+    assert run("benchmark --phase oracle --limit 1")[0] == 2
+    status, out, _ = run("benchmark --phase oracle --limit 2 --resume")
+    assert (status, out) == run("benchmark --phase oracle --summary")[:2]
+    assert len(json.loads(run("benchmark --phase oracle --summary --json")[1])["results"]) == 3
+
+
 def test_the_free_energy_as_a_table(run):
     status, out, _ = run("free-energy --shape 4x4 --kappa 0 --lambda 0")
     assert status == 0

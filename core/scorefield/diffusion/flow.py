@@ -7,30 +7,37 @@ import torch
 from torch import Tensor
 
 from scorefield.diffusion.score import Diffusion
-from scorefield.diffusion.solver import noise_grid, runge_kutta
 from scorefield.diffusion.spectral import Coefficients
 from scorefield.diffusion.unet import ConditionedUNet
 from scorefield.errors import NumericalError
+from scorefield.parts.grids import noise_grid
+from scorefield.parts.ode import ODE_SOLVERS, Equation
+from scorefield.parts.schedules import SCHEDULES
+from scorefield.specs.parts import Scheme
 
 _CACHED_SITES = 2**22
 """Bounds the memory of the coefficients that are kept from batch to batch, about 50 bytes a site and time."""
 
 
 class Flow:
-    """dz/d ln σ = −σ²√G/(G + σ²)^{3/2} · N(z, σ), from the prior at σ_max to φ = √G z at σ_min, in `steps` steps.
+    """dz/d ln σ = −c_in·c_out·N(z, σ), from the prior at σ_max to φ = √G z at σ_min, in `steps` steps.
 
     Stopping at σ_max and σ_min biases nothing, since q is the density of whatever this map gives. Too few
     steps do bias ln q: `scorefield.diffusion.step_control` chooses enough.
     """
 
-    def __init__(self, diffusion: Diffusion, steps: int) -> None:
-        self.diffusion = diffusion
+    def __init__(self, diffusion: Diffusion, steps: int, scheme: Scheme | None = None) -> None:
+        self.diffusion, scheme = diffusion, scheme or Scheme(mode="ode")
         self.lattice = lattice = diffusion.action.lattice
-        self._times = noise_grid(diffusion.architecture.sigma_min, diffusion.architecture.sigma_max, steps)
-        self._scale = diffusion.variances.double().sqrt()
+        variances, architecture = diffusion.variances.double(), diffusion.architecture
+        self._sigmas = noise_grid(scheme, variances, architecture.sigma_min, architecture.sigma_max, steps)
+        self._scale = variances.sqrt()
         self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
-        kept = max(2, _CACHED_SITES // lattice.volume)
-        self._velocity_at = lru_cache(kept)(partial(_velocity_coefficients, diffusion))
+        velocity_at = lru_cache(max(2, _CACHED_SITES // lattice.volume))(partial(_velocity_coefficients, diffusion))
+        equation = Equation(
+            lambda sigma, point: velocity_at(sigma).with_divergence(point), variances, SCHEDULES[scheme.schedule]
+        )
+        self._solve = partial(ODE_SOLVERS[scheme.solver], equation)
 
     @torch.no_grad()
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,7 +45,7 @@ class Flow:
         lattice, start = self.lattice, noise.clone()
         zero_modes, log_slope = self.diffusion.prior(lattice.zero_mode(noise))
         lattice.zero_mode(start).copy_(zero_modes)
-        end, log_determinant = self._integrate(start, self._times)
+        end, log_determinant = self._integrate(start, self._sigmas)
         # In float32 the transform's determinant is 1 only to about 10⁻⁷ a site, which would show in ln Z.
         fields = lattice.transform(end * self._scale).to(noise.dtype)
         return fields, self._log_prior(noise) - log_slope - log_determinant
@@ -56,7 +63,7 @@ class Flow:
         """ln q of any fields (N, *shape), by the same flow run backwards: (N,) in float64."""
         lattice = self.lattice
         end = (lattice.transform(fields.double()) / self._scale).to(self.diffusion.network.variances.dtype)
-        noise, log_determinant = self._integrate(end, self._times[::-1])
+        noise, log_determinant = self._integrate(end, self._sigmas[::-1])
         normal, log_slope = self.diffusion.prior.inverse(lattice.zero_mode(noise))
         lattice.zero_mode(noise).copy_(normal)
         return self._log_prior(noise) - log_slope + log_determinant
@@ -64,15 +71,11 @@ class Flow:
     def _log_prior(self, noise: Tensor) -> Tensor:
         return -noise.double().square().sum(self.lattice.axes) / 2 - self._log_normalisation
 
-    def _integrate(self, modes: Tensor, times: list[float]) -> tuple[Tensor, Tensor]:
-        def velocity(log_sigma: float, point: Tensor) -> tuple[Tensor, Tensor]:
-            return self._velocity_at(log_sigma).with_divergence(point)
-
-        batches = [runge_kutta(velocity, batch[None], times) for batch in modes.split(self.diffusion.batch_size)]
-        return torch.cat([end[0] for end, _ in batches]), torch.cat([change[0] for _, change in batches])
+    def _integrate(self, modes: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
+        batches = [self._solve(batch[None], sigmas) for batch in modes.split(self.diffusion.batch_size)]
+        return torch.cat([end for end, _ in batches], 1)[0], torch.cat([change for _, change in batches], 1)[0]
 
 
-def _velocity_coefficients(diffusion: Diffusion, log_sigma: float) -> Coefficients | ConditionedUNet:
-    variances, noise = diffusion.variances.flatten()[None], math.exp(2 * log_sigma)
-    coefficients: Coefficients | ConditionedUNet = diffusion.network(variances.new_tensor([log_sigma]))
-    return coefficients.scaled(-noise * variances.sqrt() / (variances + noise) ** 1.5)
+def _velocity_coefficients(diffusion: Diffusion, sigma: float) -> Coefficients | ConditionedUNet:
+    coefficients: Coefficients | ConditionedUNet = diffusion.network(diffusion.variances.new_tensor([math.log(sigma)]))
+    return coefficients.scaled(diffusion.preconditioning.velocity_factor(sigma).flatten()[None])

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from scorefield.diffusion.flow import Flow
-from scorefield.diffusion.path import ReversePath, noises_from
+from scorefield.diffusion.path import noises_from, weigh_noised
 from scorefield.diffusion.score import Diffusion
 from scorefield.diffusion.step_control import StepControl
 from scorefield.ensemble import Floats
@@ -18,8 +18,9 @@ from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.model_file import encode_model, read_model
 from scorefield.physics.action import Action
 from scorefield.runtime import Device, full_precision, resolve_device, seeded_generator
+from scorefield.specs.parts import Scheme
 from scorefield.specs.records import ModelHeader, TrainingRecord
-from scorefield.specs.settings import DEFAULT_SAMPLES
+from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings
 from scorefield.specs.theory import Theory
 
 
@@ -42,6 +43,10 @@ class Model:
     def step_control(self) -> StepControl:
         return StepControl(self.diffusion)
 
+    def scheme(self, settings: SampleSettings) -> Scheme:
+        """How a run with those settings draws from this model."""
+        return settings.scheme(self.diffusion.default_weights, self.training.recipe.schedule)
+
     @full_precision()
     def log_density(self, fields: ArrayLike) -> Floats:
         """ln q of any fields (..., *shape), as (...), as accurately as a default run of `sample` has it."""
@@ -58,8 +63,9 @@ class Model:
         if self.diffusion.default_weights == "flow":
             actions: Floats = self.diffusion.action(given).numpy(force=True)
             return -actions - self.log_density(fields)
-        path = ReversePath(self.diffusion, self.step_control.for_path().count)
-        return path.weigh_given(given, noises_from(seeded_generator(0, "forward"), given.shape)).numpy(force=True)
+        steps = self.step_control.choose(Scheme(mode="sde"), len(fields)).count
+        noises = noises_from(seeded_generator(0, "forward"), given.shape)
+        return weigh_noised(self.diffusion, steps, given, noises).numpy(force=True)
 
     def save(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write a safetensors file."""
@@ -73,7 +79,7 @@ class Model:
 
     @cached_property
     def _flow(self) -> Flow:
-        steps = self.step_control.for_flow(DEFAULT_SAMPLES)
+        steps = self.step_control.choose(Scheme(mode="ode"), DEFAULT_SAMPLES)
         if not steps.converged:
             raise NumericalError(f"ln q has not converged in {steps.count} steps of this model's flow")
         return Flow(self.diffusion, steps.count)

@@ -1,20 +1,24 @@
 """The reverse SDE, whose weights are those of whole paths: exact at any number of steps, and with no divergence.
 
-With Δ = σ_hi² − σ_lo², a step back has the mean x + Δ·s(x, σ_hi) and the variance Δ(1 − Δ/(G + σ_hi²)), which is
-exact for the best Gaussian G. A path's weight is e^(−S) times the forward steps' densities N(x_hi; x_lo, Δ), over the
-density of drawing it. The mean weight is Z however poor the score is; few steps only cost ESS.
+A path's weight is e^(−S) times the densities of forward steps along it, over the density of drawing it. Its mean is Z
+for any forward steps, however poor the score or the solver is; they only cost ESS. The forward steps here are the
+solver's own, reversed by Bayes's rule as if the theory were its best Gaussian G. For the ancestral solver that is the
+plain noising, N(x_hi; x_lo, σ_hi² − σ_lo²).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from scorefield.diffusion.score import Diffusion
 from scorefield.errors import NumericalError
+from scorefield.parts.grids import grid_to_zero
+from scorefield.parts.sde import SDE_SOLVERS, Step
+from scorefield.specs.parts import Scheme
 
 Noises = Iterator[Tensor]
 """Standard normal modes (N, *shape), fresh each time."""
@@ -26,54 +30,73 @@ def noises_from(generator: torch.Generator, shape: tuple[int, ...]) -> Noises:
 
 
 class ReversePath:
-    """From N(0, G + σ_max²) down to σ = 0. The fitted prior is the flow's alone, since a path forgets its start."""
+    """From N(0, G + σ_max²) down to σ = 0. The fitted prior is the flow's alone, since a path forgets its start.
 
-    def __init__(self, diffusion: Diffusion, steps: int) -> None:
+    Points stay in float64, as a step is tiny against σ_max.
+    """
+
+    def __init__(self, diffusion: Diffusion, steps: int, scheme: Scheme | None = None) -> None:
         self.diffusion, self._lattice = diffusion, diffusion.action.lattice
-        self._gaussian = diffusion.action.gaussian_variances
-        # Equal steps in ln(σ + knee) are as short as the narrowest mode needs, and grow once it has drowned.
-        knee, highest = math.sqrt(self._gaussian.min()), diffusion.architecture.sigma_max
-        self._sigmas = [*(np.geomspace(highest + knee, knee, steps + 1)[:-1] - knee).tolist(), 0.0]
-        self._prior = self._gaussian + highest**2
+        scheme, architecture = scheme or Scheme(mode="sde"), diffusion.architecture
+        gaussian, solver = diffusion.action.gaussian_variances, SDE_SOLVERS[scheme.solver]
+        self.sigmas = grid_to_zero(scheme, gaussian, architecture.sigma_min, architecture.sigma_max, steps)
+        self._solver = solver(scheme, partial(_score, diffusion), gaussian, self.sigmas)
+        self._twin = solver(scheme, lambda sigma, noised: -noised / (gaussian + sigma**2), gaussian, self.sigmas)
+        self._prior = self._solver.prior_variance
 
     @torch.no_grad()
     def weigh(self, noises: Noises) -> tuple[Tensor, Tensor]:
         """Fields (N, *shape), and ln w of the paths that end in them, (N,) in float64."""
+
+        def draw(step: Step, *_: object) -> Tensor:
+            return step.mean + next(noises).to(step.mean.device) * step.variance.sqrt()
+
         noise = next(noises).to(self._lattice.device)
-        point = noise * self._prior.sqrt()
-        log_weights = -self._log_normal(point, self._prior)
-        for high, low in pairwise(self._sigmas):
-            mean, variance = self._step_back(point, high, low)
-            following = mean + next(noises).to(mean.device) * variance.sqrt()
-            log_weights += self._log_ratio(point, following, mean, variance, high**2 - low**2)
-            point = following
-        fields = self._lattice.transform(point).to(noise.dtype)
-        log_weights -= self.diffusion.action(fields)
+        end, log_ratio = self.walk(noise * self._prior.sqrt(), draw)
+        fields = self._lattice.transform(end).to(noise.dtype)
+        log_weights = log_ratio - self.diffusion.action(fields)
         if not log_weights.isfinite().all():
             raise NumericalError("the model's reverse SDE has diverged: it gives weights that are not finite")
         return fields, log_weights
 
-    @torch.no_grad()
-    def weigh_given(self, fields: Tensor, noises: Noises) -> Tensor:
-        """ln w of paths that the forward process makes from given fields (N, *shape)."""
-        point, log_weights = self._lattice.transform(fields.double()), -self.diffusion.action(fields)
-        for low, high in pairwise(reversed(self._sigmas)):
-            noised = point + math.sqrt(high**2 - low**2) * next(noises).to(point)
-            log_weights += self._log_ratio(noised, point, *self._step_back(noised, high, low), high**2 - low**2)
-            point = noised
-        return log_weights - self._log_normal(point, self._prior)
+    def walk(self, point: Tensor, choose: Callable[[Step, Tensor, float, float], Tensor]) -> tuple[Tensor, Tensor]:
+        """The end of the path, and ln of its density forwards, given that end, over its density backwards.
 
-    def _step_back(self, point: Tensor, high: float, low: float) -> tuple[Tensor, Tensor]:
-        """The mean and variance of the next point. Points stay in float64, as a step is tiny against σ_max."""
-        variances, change = self.diffusion.network.variances, high**2 - low**2
-        log_sigma = variances.new_tensor([math.log(max(high, self.diffusion.architecture.sigma_min))])
-        batches = point.to(variances.dtype).split(self.diffusion.batch_size)
-        score = torch.cat([self.diffusion.score(batch[None], log_sigma)[0] for batch in batches])
-        return point + change * score, change * (self._gaussian + low**2) / (self._gaussian + high**2)
-
-    def _log_ratio(self, high: Tensor, low: Tensor, mean: Tensor, variance: Tensor, change: float) -> Tensor:
-        forward = self._log_normal(high - low, torch.full_like(variance, change))
-        return forward - self._log_normal(low - mean, variance)
+        `choose` gives each next point from its law, the point before, and the σ of both.
+        """
+        log_ratio, spread, unit = -self._log_normal(point, self._prior), self._prior, torch.ones_like(self._prior)
+        for index, (high, low) in enumerate(pairwise(self.sigmas)):
+            step = self._solver.step(index, point)
+            following = choose(step, point, high, low)
+            # On the Gaussian the step would be gain·x + noise, from points of the variance `spread`.
+            gain = self._twin.step(index, unit).mean
+            following_spread = gain.square() * spread + step.variance
+            ratio = spread / following_spread
+            log_ratio += self._log_normal(point - gain * ratio * following, ratio * step.variance)
+            log_ratio -= self._log_normal(following - step.mean, step.variance)
+            point, spread = following, following_spread
+        return point, log_ratio
 
     def _log_normal(self, deviation: Tensor, variance: Tensor) -> Tensor:
         return -((deviation.square() / variance).sum(self._lattice.axes) + (2 * math.pi * variance).log().sum()) / 2
+
+
+@torch.no_grad()
+def weigh_noised(diffusion: Diffusion, steps: int, fields: Tensor, noises: Noises) -> Tensor:
+    """ln w under the ancestral solver of paths that plain noising makes from given fields (N, *shape)."""
+    path = ReversePath(diffusion, steps, Scheme(mode="sde", solver="ancestral"))
+    modes = diffusion.action.lattice.transform(fields.double())
+
+    def bridge(_: Step, point: Tensor, high: float, low: float) -> Tensor:
+        """The path is drawn from its far end, as the solver goes that way."""
+        kept = (low / high) ** 2
+        return modes.lerp(point, kept) + low * math.sqrt(1 - kept) * next(noises).to(modes)
+
+    return path.walk(modes + path.sigmas[0] * next(noises).to(modes), bridge)[1] - diffusion.action(fields)
+
+
+def _score(diffusion: Diffusion, sigma: float, noised: Tensor) -> Tensor:
+    """Below σ_min the network has seen nothing, and the score hardly changes."""
+    level = diffusion.network.variances.new_tensor([max(sigma, diffusion.architecture.sigma_min)])
+    batches = noised.to(level.dtype).split(diffusion.batch_size)
+    return torch.cat([diffusion.score(batch[None], level)[0] for batch in batches])

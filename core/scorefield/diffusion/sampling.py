@@ -16,7 +16,8 @@ from scorefield.diffusion.step_control import Steps
 from scorefield.ensemble import Batch
 from scorefield.physics.measurements import weighted_batch
 from scorefield.runtime import State, derive_seed, full_precision
-from scorefield.specs.records import DrawRecord, EnsembleHeader
+from scorefield.specs.parts import Scheme
+from scorefield.specs.records import WEIGHTS, DrawRecord, EnsembleHeader
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import SampleSettings
 from scorefield.specs.theory import Theory
@@ -44,18 +45,18 @@ class SamplingRun:
     def __init__(self, model: Model, settings: SampleSettings) -> None:
         self.theory, self.samples = model.theory, settings.samples
         self._model, self._settings = model, settings
-        self._weights = settings.weights or model.diffusion.default_weights
+        self._scheme = model.scheme(settings)
         self._stored = 0
         self._seconds = 0.0
 
     @cached_property
     def _steps(self) -> Steps:
-        control, given = self._model.step_control, self._settings.steps
-        return control.for_flow(self.samples, given) if self._weights == "flow" else control.for_path(given)
+        return self._model.step_control.choose(self._scheme, self.samples, self._settings.steps)
 
     @cached_property
     def _sampler(self) -> Flow | ReversePath:
-        return (Flow if self._weights == "flow" else ReversePath)(self._model.diffusion, self._steps.count)
+        kind = Flow if self._scheme.mode == "ode" else ReversePath
+        return kind(self._model.diffusion, self._steps.count, self._scheme)
 
     @property
     def done(self) -> bool:
@@ -81,18 +82,25 @@ class SamplingRun:
         return Progress(stage="sampling", completed=self._stored, total=self.samples)
 
     def state(self) -> State:
-        return {"stored": self._stored, "steps": asdict(self._steps), "seconds": self._seconds}
+        return {
+            "stored": self._stored,
+            "scheme": self._scheme.model_dump(),
+            "steps": asdict(self._steps),
+            "seconds": self._seconds,
+        }
 
     def restore(self, state: State) -> None:
         """Go on from the `state` of a run with the same model and settings."""
         self._stored, self._steps, self._seconds = state["stored"], Steps(**state["steps"]), state["seconds"]
+        self._scheme = Scheme(**state["scheme"])  # which the steps were chosen for, whatever the default is by now
 
     @property
     def header(self) -> EnsembleHeader:
         """How the ensemble was made, once the run is done."""
         steps = self._steps
         record = DrawRecord(
-            weights=self._weights,
+            weights=WEIGHTS[self._scheme.mode],
+            **self._scheme.model_dump(exclude={"mode"}),
             steps=steps.count,
             log_weight_bias=steps.bias,
             converged=steps.converged,

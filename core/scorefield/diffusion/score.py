@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from scorefield.diffusion.prior import ZeroModePrior
 from scorefield.diffusion.spectral import SpectralNetwork
 from scorefield.diffusion.unet import UNet
+from scorefield.parts.preconditioning import Preconditioning
 from scorefield.physics.action import Action
 from scorefield.physics.vacuum import classical_minimum
 from scorefield.specs.recipe import Recipe
@@ -26,6 +27,7 @@ def architecture_for(action: Action, recipe: Recipe) -> Architecture:
     return Architecture(
         network=recipe.network,
         channels=recipe.channels,
+        preconditioning=recipe.preconditioning,
         sigma_min=recipe.sigma_min or 0.1 * math.sqrt(variances.min()),
         sigma_max=recipe.sigma_max or widest,
     )
@@ -54,6 +56,10 @@ class Diffusion(nn.Module):
         return self.network.variances[self.action.lattice.shell]
 
     @property
+    def preconditioning(self) -> Preconditioning:
+        return Preconditioning(self.architecture.preconditioning, self.variances)
+
+    @property
     def default_weights(self) -> Weights:
         """The flow's where its divergence has a closed form. By autograd, one of its steps costs 4V of a path's."""
         return "flow" if self.architecture.network == "spectral" else "path"
@@ -64,9 +70,6 @@ class Diffusion(nn.Module):
         lattice = self.action.lattice
         return max(1, _SITES_PER_BATCH[self.architecture.network][lattice.device.type] // lattice.volume)
 
-    def score(self, noised: Tensor, log_sigma: Tensor) -> Tensor:
-        """s = (√G · N(z, σ) − x)/(G + σ²) for noised modes x (T, B, *shape) at ln σ (T,)."""
-        variances = self.variances
-        total = variances + self.action.lattice.spread((2 * log_sigma).exp()[:, None])
-        correction: Tensor = self.network(log_sigma)(noised * total.rsqrt())
-        return (variances.sqrt() * correction - noised) / total
+    def score(self, noised: Tensor, sigma: Tensor) -> Tensor:
+        """s for noised modes x (T, B, *shape) at σ (T,)."""
+        return self.preconditioning.score(self.network(sigma.log()), noised, self.action.lattice.spread(sigma[:, None]))

@@ -1,8 +1,7 @@
 """The spectral score network, which learns only what the best Gaussian misses and has a closed-form divergence.
 
-With x = φ + σε and the whitened modes z = x/√(G + σ²), the score is
+With x = φ + σε and the whitened modes z = x/√(G + σ²), `scorefield.parts.preconditioning` makes a score of
 
-    s = −x/(G + σ²) + √G/(G + σ²) · N(z, σ),
     N = Σ_c out_c ∗ [W₂ sin(W₁ h)]_c + linear ∗ z + Σ_j a_j tanh(b_j z_0) in the zero mode,    h_c = in_c ∗ z.
 
 Filters (∗) are diagonal in k, and W₁ and W₂ act site by site. So N is odd and has every symmetry of the lattice.
@@ -15,6 +14,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from scorefield.parts.learning import perceptron
 from scorefield.physics.lattice import Lattice
 from scorefield.specs.records import Architecture
 
@@ -96,8 +96,8 @@ class SpectralNetwork(nn.Module):
         super().__init__()
         self.lattice = lattice
         self.channels, self.units = channels, units = architecture.channels, architecture.units
-        self.filters = _perceptron(5, 48, 2 * channels + 1, 0.1, generator)
-        self.site_weights = _perceptron(2, 64, 2 * channels * units + 2 * _ZERO_MODE_UNITS, 0.01, generator)
+        self.filters = perceptron(5, 48, 2 * channels + 1, 0.1, generator)
+        self.site_weights = perceptron(2, 64, 2 * channels * units + 2 * _ZERO_MODE_UNITS, 0.01, generator)
         self.weight_in = nn.Parameter(torch.randn(units, channels, generator=generator) * 0.5 / math.sqrt(channels))
         self.zero_slope = nn.Parameter(torch.randn(_ZERO_MODE_UNITS, generator=generator) * 2)
         self.register_buffer("variances", variances.float())
@@ -147,18 +147,3 @@ class SpectralNetwork(nn.Module):
         is_zero_mode = (torch.arange(len(log_variance), device=log_variance.device) == 0).to(log_variance.dtype)
         features = (log_sigma[:, None] / 2, log_variance / 2, (log_ratio / 2).tanh(), (log_ratio / 4).tanh())
         return torch.stack(torch.broadcast_tensors(*features, is_zero_mode), dim=-1)
-
-
-def _perceptron(inputs: int, width: int, outputs: int, output_scale: float, generator: torch.Generator) -> nn.Module:
-    """Two hidden layers, initialised without touching torch's global generator."""
-
-    def linear(fan_in: int, fan_out: int, weight_scale: float = 1, bias_scale: float = 1) -> nn.Module:
-        layer: nn.Linear = nn.utils.skip_init(nn.Linear, fan_in, fan_out)
-        for parameter, scale in ((layer.weight, weight_scale), (layer.bias, bias_scale)):
-            bound = scale / math.sqrt(fan_in)
-            nn.init.uniform_(parameter, -bound, bound, generator=generator)
-        return layer
-
-    return nn.Sequential(
-        linear(inputs, width), nn.SiLU(), linear(width, width), nn.SiLU(), linear(width, outputs, output_scale, 0)
-    )

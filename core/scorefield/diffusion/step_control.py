@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -12,17 +12,20 @@ from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.path import ReversePath, noises_from
 from scorefield.diffusion.score import Diffusion
 from scorefield.ensemble import Floats
+from scorefield.errors import NumericalError
+from scorefield.parts.ode import ODE_SOLVERS
 from scorefield.runtime import full_precision, seeded_generator
+from scorefield.specs.parts import Scheme
 
-STEP_COUNTS = (2, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 192, 256)
+STEP_COUNTS = (2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256, 384, 512)
+_STEEPEST_ORDER = 6
+"""No solver's error is expected to fall faster, so counts that would fail even then are not tried."""
 _PILOT_SITES = {"spectral": 2**16, "unet": 2**9}
 """For the flow. The UNet's divergence costs a pass for each site."""
 _PATH_PILOT_STEPS = (8, 32)
 _FEWEST_PATH_STEPS, _MOST_PATH_STEPS = 16, 512
 _PATH_VARIANCE = 0.01
 _SHARE_OF_ERROR = 0.25
-_RICHARDSON = 16 / 15
-"""Error of n steps over their difference from 2n, for a method of order 4."""
 _ROUNDING_PER_SITE = 2e-7
 """What float32 leaves in ln w at any step count."""
 
@@ -46,50 +49,62 @@ class StepControl:
     def __init__(self, diffusion: Diffusion) -> None:
         self._diffusion, self._lattice = diffusion, diffusion.action.lattice
         self._rounding = _ROUNDING_PER_SITE * self._lattice.volume
-        self._flow_log_weights = cache(self._weigh_flow)
+        self._flow_log_weights, self._path_steps = (
+            lru_cache(256)(self._weigh_flow),
+            lru_cache(16)(self._find_path_steps),
+        )
 
     @full_precision()
-    def for_flow(self, samples: int, given: int | None = None) -> Steps:
-        """The fewest steps that keep every bias under a quarter of the statistical error of `samples` draws.
+    def choose(self, scheme: Scheme, samples: int, given: int | None = None, most: int | None = None) -> Steps:
+        """The steps for a run of `samples` draws. Any number is exact for a path.
 
-        Δ is the difference in the pilot's ln w between n and 2n steps. The bias of ln Z is ⟨Δ⟩, and its statistical
-        error √((1/ESS − 1)/N). The bias of an observable O is Cov(O, Δ), at most std(O) std(Δ), and its statistical
-        error std(O)/√(N·ESS). A `given` number of steps is put to the same test.
+        The flow takes the fewest, up to `most`, that keep its bias within bounds. A `given` number is only judged.
         """
-        for count in (given,) if given else STEP_COUNTS:
-            finer = self._flow_log_weights(2 * count)
-            error = _RICHARDSON * (self._flow_log_weights(count) - finer)
-            ess, weights = effective_share(finer), relative_weights(finer)
-            # With few effective draws in the pilot, the weighted spread would collapse to nothing.
-            spread = max(float(error.std()), math.sqrt(np.cov(error, aweights=weights, ddof=0)))
-            bias = abs(float(np.average(error, weights=weights))) + spread / math.sqrt(len(finer) * ess)
-            allowed_bias = _SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
-            allowed_spread = _SHARE_OF_ERROR / math.sqrt(samples * ess)
-            if bias <= max(allowed_bias, self._rounding) and spread <= max(allowed_spread, self._rounding):
-                return Steps(count, bias + self._rounding, converged=True)
-        return Steps(count, bias + self._rounding, converged=False)
+        if scheme.mode == "sde":
+            return Steps(given or self._path_steps(scheme), self._rounding, converged=True)
+        count, most = given or STEP_COUNTS[0], given or most or STEP_COUNTS[-1]
+        while True:
+            try:
+                bias, excess = self._judge(scheme, count, samples)
+            except NumericalError:  # too few steps can be unstable
+                if count == most:
+                    raise
+                bias = excess = math.inf
+            if excess <= 1 or count == most:
+                return Steps(count, bias + self._rounding, converged=excess <= 1)
+            promising = count * min(2, excess ** (1 / _STEEPEST_ORDER))
+            count = min([most, *(more for more in STEP_COUNTS if more > count and more >= promising)])
 
-    def for_path(self, given: int | None = None) -> Steps:
-        """Any number is exact."""
-        return Steps(given or self._path_steps, self._rounding, converged=True)
+    def _judge(self, scheme: Scheme, count: int, samples: int) -> tuple[float, float]:
+        """The bias of ln Z, and the largest bias over its bound: a quarter of the statistical error, or rounding.
 
-    @cached_property
-    @full_precision()
-    def _path_steps(self) -> int:
+        Δ is the error of the pilot's ln w, by Richardson's rule from n and 2n steps. The bias of ln Z is ⟨Δ⟩, and its
+        statistical error √((1/ESS − 1)/N). The bias of an observable O is Cov(O, Δ), at most std(O) std(Δ), and its
+        statistical error std(O)/√(N·ESS).
+        """
+        finer = self._flow_log_weights(scheme, 2 * count)
+        error = (self._flow_log_weights(scheme, count) - finer) / (1 - 0.5 ** ODE_SOLVERS[scheme.solver].order)
+        ess, weights = effective_share(finer), relative_weights(finer)
+        # With few effective draws in the pilot, the weighted spread would collapse to nothing.
+        spread = max(float(error.std()), math.sqrt(np.cov(error, aweights=weights, ddof=0)))
+        bias = abs(float(np.average(error, weights=weights))) + spread / math.sqrt(len(finer) * ess)
+        allowed_bias = _SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
+        allowed_spread = _SHARE_OF_ERROR / math.sqrt(samples * ess)
+        return bias, max(bias / max(allowed_bias, self._rounding), spread / max(allowed_spread, self._rounding))
+
+    def _find_path_steps(self, scheme: Scheme) -> int:
         """With n steps, ln w has about the variance v + c/n. Enough that c/n is 0.01, or a tenth of v."""
         (few, more), shape = _PATH_PILOT_STEPS, (self._pilot_size(2**16), *self._lattice.shape)
-        rough, fine = (
-            float(ReversePath(self._diffusion, steps).weigh(noises_from(seeded_generator(0, "pilot"), shape))[1].var())
-            for steps in _PATH_PILOT_STEPS
-        )
+        paths = (ReversePath(self._diffusion, steps, scheme) for steps in _PATH_PILOT_STEPS)
+        rough, fine = (float(path.weigh(noises_from(seeded_generator(0, "pilot"), shape))[1].var()) for path in paths)
         slope = (rough - fine) / (1 / few - 1 / more)
         wanted = slope / max(_PATH_VARIANCE, (fine - slope / more) / 10)
         return min(max(_FEWEST_PATH_STEPS, 16 * math.ceil(wanted / 16)), _MOST_PATH_STEPS)
 
-    def _weigh_flow(self, steps: int) -> Floats:
+    def _weigh_flow(self, scheme: Scheme, steps: int) -> Floats:
         size = self._pilot_size(_PILOT_SITES[self._diffusion.architecture.network])
         noise = torch.randn((size, *self._lattice.shape), generator=seeded_generator(0, "pilot"))
-        return Flow(self._diffusion, steps).weigh(noise.to(self._lattice.device))[1].numpy(force=True)
+        return Flow(self._diffusion, steps, scheme).weigh(noise.to(self._lattice.device))[1].numpy(force=True)
 
     def _pilot_size(self, sites: int) -> int:
         return min(256, max(8, sites // self._lattice.volume))

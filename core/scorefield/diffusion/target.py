@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from scorefield.diffusion.score import Diffusion
+from scorefield.parts.objective import squared_error, training_noise
 from scorefield.physics.action import Action
 from scorefield.specs.recipe import Recipe
 
@@ -78,19 +79,16 @@ def weighted_candidates(
 def score_loss(
     diffusion: Diffusion, recipe: Recipe, modes: Tensor, gradient: Tensor, fisher: Tensor, generator: torch.Generator
 ) -> Tensor:
-    """The mean of σ² Σ_k (s_k − ŝ_k)², which is w(t) = b², for modes and their gradients (T, B, *shape).
+    """The mean over modes and their gradients (T, B, *shape) of, by default, σ² Σ_k (s_k − ŝ_k)², which is w(t) = b².
 
-    The T times are stratified, with ln σ linear in t (Eq. 10), and each field is noised with both ε and −ε.
+    The T times are stratified, and each field is noised with both ε and −ε.
     """
-    action, levels, architecture = diffusion.action, len(modes), diffusion.architecture
-    within = torch.rand(levels, generator=generator, device=modes.device)
-    time = recipe.time_margin + (1 - 2 * recipe.time_margin) * (torch.arange(levels).to(within) + within) / levels
-    log_sigma = math.log(architecture.sigma_min) + time * math.log(architecture.sigma_max / architecture.sigma_min)
-    sigma = action.lattice.spread(log_sigma.exp()[:, None])
+    action, architecture = diffusion.action, diffusion.architecture
+    levels = training_noise(recipe, architecture.sigma_min, architecture.sigma_max, len(modes), generator)
+    sigma = action.lattice.spread(levels[:, None])
 
     noise = torch.randn(modes.shape, generator=generator, device=modes.device)
     noise, modes, gradient = torch.cat([noise, -noise], 1), torch.cat([modes] * 2, 1), torch.cat([gradient] * 2, 1)
     target = score_target(action, recipe, modes, gradient, noise, sigma, fisher, generator)
-    return (
-        (sigma * (diffusion.score(modes + sigma * noise, log_sigma) - target)).square().sum(action.lattice.axes).mean()
-    )
+    error = diffusion.score(modes + sigma * noise, levels) - target
+    return squared_error(recipe, error, sigma, diffusion.variances).sum(action.lattice.axes).mean()

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from scorefield.analysis.weights import effective_share
+from scorefield.diffusion.annealing import Annealing
 from scorefield.diffusion.data import TrainingData
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.model import Model
 from scorefield.diffusion.path import ReversePath, noises_from
-from scorefield.diffusion.schedule import Schedule
 from scorefield.diffusion.score import Diffusion, architecture_for
 from scorefield.diffusion.target import score_loss
 from scorefield.errors import NumericalError
@@ -29,7 +29,7 @@ _PAIRS_TIMES_ROOT_VOLUME = {"spectral": 80, "unet": 32}
 _DRAWS_PER_PAIR = {"spectral": 1.28, "unet": 0.4}
 """Size of a buffer, over the pairs at one noise level in all updates of its round."""
 _FEWEST_DRAWS = 16
-_FLOW_STEPS = 6
+_FLOW_STEPS = 20
 _FINAL_PATH_STEPS = 256
 _ROUND_SHARE = 0.3
 """Share of each round in the running Fisher information and zero-mode prior."""
@@ -69,7 +69,7 @@ class Training:
         self._average.requires_grad_(False)
         self._optimizer = torch.optim.Adam(self._learner.parameters(), betas=(0.9, 0.99), fused=True)
         self._generator = seeded_generator(settings.seed, "training", device)
-        self._schedule = Schedule(settings)
+        self._annealing = Annealing(settings)
 
         # A larger lattice averages over more sites in each field, and so needs fewer fields.
         pairs = max(1, min(32, round(_PAIRS_TIMES_ROOT_VOLUME[settings.network] / math.sqrt(volume))))
@@ -85,37 +85,37 @@ class Training:
 
     @property
     def done(self) -> bool:
-        return self._schedule.done
+        return self._annealing.done
 
     @full_precision()
     @torch.enable_grad()
     def advance(self) -> None:
         """Make one update, after filling a new buffer if one is due."""
         started = time.perf_counter()
-        if self._schedule.completed % self._settings.updates_per_round == 0:
+        if self._annealing.completed % self._settings.updates_per_round == 0:
             self._start_round()
         self._update()
         self._seconds += time.perf_counter() - started
-        self._schedule.count_update(self._ess, self._seconds_if_half_way)
+        self._annealing.count_update(self._ess, self._seconds_if_half_way)
 
     @property
     def progress(self) -> Progress:
         return Progress(
             stage="training",
-            completed=self._schedule.completed,
-            total=self._schedule.expected_total(self._seconds_if_half_way),
+            completed=self._annealing.completed,
+            total=self._annealing.expected_total(self._seconds_if_half_way),
             metrics={"ess": self._ess, "loss": self._checked_loss()},
         )
 
     def state(self) -> State:
         self._checked_loss()  # a diverged training is not worth going on from
-        schedule = self._schedule
+        annealing = self._annealing
         return {
             "learner": self._learner.state_dict(),
             "average": self._average.state_dict(),
             "moments": list(self._optimizer.state_dict()["state"].items()),
             "generator": generator_state(self._generator),
-            "schedule": [schedule.completed, schedule.total, schedule.stopped_by],
+            "schedule": [annealing.completed, annealing.total, annealing.stopped_by],
             "buffer": self._buffer,
             "running": [self._fisher, self._loss, self._ess],
             "seconds": [self._seconds, self._setup_seconds, self._seconds_per_draw],
@@ -127,7 +127,7 @@ class Training:
         self._average.load_state_dict(state["average"])
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": dict(state["moments"])})
         restore_generator(self._generator, state["generator"])
-        self._schedule.completed, self._schedule.total, self._schedule.stopped_by = state["schedule"]
+        self._annealing.completed, self._annealing.total, self._annealing.stopped_by = state["schedule"]
         self._buffer = Buffer(*state["buffer"])
         self._fisher, self._loss, self._ess = state["running"]
         self._seconds, self._setup_seconds, self._seconds_per_draw = state["seconds"]
@@ -138,9 +138,9 @@ class Training:
             ess=self._ess,
             ess_draws=self._ess_draws,
             seconds=self._seconds,
-            updates=self._schedule.completed,
+            updates=self._annealing.completed,
             seed=self._settings.seed,
-            stopped_by=self._schedule.stopped_by,
+            stopped_by=self._annealing.stopped_by,
             loss=self._checked_loss(),
             recipe=self._settings.recipe,
         )
@@ -151,7 +151,7 @@ class Training:
     def finish(self) -> Model:
         """Fit the prior once more, finely and far into its tails, and measure the ESS on fresh draws."""
         self._checked_loss()
-        started, draws = time.perf_counter(), self._final_draws(self._schedule.completed)
+        started, draws = time.perf_counter(), self._final_draws(self._annealing.completed)
         if self._settings.fit_prior:
             self._average.prior.refit(*self._weigh_only(draws, _FINAL_WIDTH))
         if self._average.default_weights == "flow":
@@ -172,7 +172,7 @@ class Training:
         modes = lattice.transform(fields)
         self._buffer = Buffer(modes, self._action.mode_gradient(modes))
         if self._settings.blend == "scalar":
-            self._fisher = 1 / data_variance(fields, self._schedule.completed // self._settings.updates_per_round)
+            self._fisher = 1 / data_variance(fields, self._annealing.completed // self._settings.updates_per_round)
         else:
             self._fisher.lerp_(lattice.shell_mean(self._buffer.gradient.square().mean(0))[lattice.shell], _ROUND_SHARE)
 
@@ -182,7 +182,7 @@ class Training:
         else:
             noise = self._noise(self._stratified_normal(self._buffer_size))
             fields, log_weights = Flow(self._average, _FLOW_STEPS).weigh(noise)
-            if self._settings.fit_prior and self._schedule.completed >= _FIRST_PRIOR_FIT:
+            if self._settings.fit_prior and self._annealing.completed >= _FIRST_PRIOR_FIT:
                 self._average.prior.refit(self._action.lattice.zero_mode(noise), log_weights, _ROUND_SHARE)
         self._ess = effective_share(log_weights.numpy(force=True))
         return fields
@@ -194,10 +194,10 @@ class Training:
         self._optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self._learner.parameters(), 1.0, foreach=True)
-        self._optimizer.param_groups[0]["lr"] = self._schedule.learning_rate
+        self._optimizer.param_groups[0]["lr"] = self._annealing.learning_rate
         self._optimizer.step()
 
-        share = max(self._settings.averaging, 1 / (1 + self._schedule.completed))
+        share = max(self._settings.averaging, 1 / (1 + self._annealing.completed))
         with torch.no_grad():
             self._loss.lerp_(loss, share)
             for average, latest in zip(self._average.parameters(), self._learner.parameters(), strict=True):
@@ -240,13 +240,13 @@ class Training:
         settings = self._settings
         by_path = self._average.default_weights == "path"
         # What each way of drawing costs, in passes through the network.
-        flow = 4 * _FLOW_STEPS * (1 + settings.theory.volume if by_path else 1)
+        flow = _FLOW_STEPS * (1 + settings.theory.volume if by_path else 1)
         final = settings.fit_prior * flow + (_FINAL_PATH_STEPS if by_path else flow)
         seconds_per_pass = self._seconds_per_draw / (flow if settings.buffer == "flow" else settings.sde_steps)
-        finishing = final * self._final_draws(2 * self._schedule.completed) * seconds_per_pass
+        finishing = final * self._final_draws(2 * self._annealing.completed) * seconds_per_pass
         return 2 * self._seconds - self._setup_seconds + finishing
 
     def _checked_loss(self) -> float:
         if not math.isfinite(loss := float(self._loss)):
-            raise NumericalError(f"training has diverged: the loss is {loss} after {self._schedule.completed} updates")
+            raise NumericalError(f"training has diverged: the loss is {loss} after {self._annealing.completed} updates")
         return loss

@@ -19,7 +19,7 @@ from scorefield.specs.records import EnsembleHeader
 from scorefield.specs.settings import MAX_SAMPLES
 from scorefield.specs.theory import Theory
 
-ENSEMBLE_FORMAT = Format("ensemble", version=2)
+ENSEMBLE_FORMAT = Format("ensemble", version=3)
 _SITES_PER_CHUNK = 2**16
 _CHUNKS_PER_SLICE = 4
 _BEST_COMPRESSION = 10

@@ -13,7 +13,7 @@ from scorefield.errors import InputError
 from scorefield.files.formats import Format
 from scorefield.specs.records import ModelHeader
 
-MODEL_FORMAT = Format("model", version=2)
+MODEL_FORMAT = Format("model", version=3)
 _SECTIONS = ("theory", "architecture", "training")
 
 Arrays = dict[str, NDArray[Any]]

@@ -24,6 +24,7 @@ from scorefield.files.ensemble_file import read_configurations
 from scorefield.paper.plan import Plan, Point, Trial
 from scorefield.physics.action import Action
 from scorefield.runtime import derive_seed, seeded_generator, threads_for
+from scorefield.specs.parts import Scheme
 from scorefield.specs.recipe import Recipe, Target
 from scorefield.specs.records import TrainingRecord
 from scorefield.specs.results import Estimate, Measured
@@ -33,7 +34,7 @@ from scorefield.tasks import free_energy, run_hmc, sample
 BIN_EDGES = np.linspace(-3, 3, 61)
 _SNAPSHOTS = 15
 _SECONDS_BETWEEN_CHECKPOINTS = 30
-_MOST_FLOW_STEPS = 32
+_MOST_FLOW_STEPS = 128
 _PATH_STEPS = 128
 """Of path weights, which are exact however rough the model still is."""
 
@@ -174,7 +175,7 @@ class Runs:
         if model.diffusion.default_weights == "path":
             return sample(model, draws, seed=seed)
         with suppress(NumericalError):
-            if model.step_control.for_flow(draws, _MOST_FLOW_STEPS).converged:
+            if model.step_control.choose(Scheme(), draws, most=_MOST_FLOW_STEPS).converged:
                 return sample(model, draws, seed=seed)
         return sample(model, draws, weights="path", steps=_PATH_STEPS, seed=seed)
 

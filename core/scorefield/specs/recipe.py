@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StrictBool, model_validator
 
 from scorefield.errors import InputError
-from scorefield.specs.base import NOT_BOOLEAN, Spec
+from scorefield.specs.base import NOT_BOOLEAN
+from scorefield.specs.parts import Objective
 
 Preset = Literal["default", "paper"]
 Network = Literal["spectral", "unet"]
@@ -14,6 +15,8 @@ Target = Literal["cvsi", "tsi", "iw-cvsi", "iw-tsi", "d-cvsi", "d-tsi", "d-dsi"]
 _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "network": "unet",
+        "schedule": "mixed",
+        "times": "uniform",
         "blend": "scalar",
         "buffer": "sde",
         "fit_prior": False,
@@ -29,7 +32,7 @@ def _count(most: int) -> Any:
     return Field(ge=1, le=most)
 
 
-class Recipe(Spec):
+class Recipe(Objective):
     """What is not given comes from the preset, the network, the target or the defaults here, in that order."""
 
     preset: Preset = "default"
@@ -54,8 +57,6 @@ class Recipe(Spec):
     """The least noise; by default a tenth of the narrowest mode."""
     sigma_max: Annotated[float, Field(gt=1, le=1e6), NOT_BOOLEAN] | None = None
     """The most noise; by default several times the widest mode."""
-    time_margin: Annotated[float, Field(ge=0, le=0.25), NOT_BOOLEAN] = 0
-    """Training times are uniform from this to 1 less this."""
     updates_per_round: Annotated[int, _count(10**6), NOT_BOOLEAN] = 50
     """The paper's E."""
     buffer_size: Annotated[int, Field(ge=16, le=2**16), NOT_BOOLEAN] | None = None

@@ -1,16 +1,20 @@
 """How a model or an ensemble was made. These records are stored in its file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from scorefield.specs.base import Spec
+from scorefield.specs.parts import Grid, Mode, PreconditioningName, ScheduleName, Solver
 from scorefield.specs.recipe import Network, Recipe
 from scorefield.specs.theory import Theory
 
 Method = Literal["diffusion", "hmc"]
 Weights = Literal["flow", "path"]
 StoppedBy = Literal["target", "cap", "updates", "max_seconds"]
+
+MODES: dict[Weights, Mode] = {"flow": "ode", "path": "sde"}
+WEIGHTS: dict[Mode, Weights] = {mode: weights for weights, mode in MODES.items()}
 
 
 class Architecture(Spec):
@@ -21,6 +25,7 @@ class Architecture(Spec):
     """Filtered copies of the field that the spectral network reads and writes, or the UNet's finest width."""
     units: int = Field(default=16, ge=1, le=4096)
     """Width of the spectral network's site-wise layer."""
+    preconditioning: PreconditioningName = "score"
     sigma_min: float = Field(gt=0)
     sigma_max: float = Field(gt=0)
 
@@ -74,12 +79,25 @@ class DrawRecord(Spec):
 
     method: Literal["diffusion"] = "diffusion"
     weights: Weights = "flow"
+    solver: Solver
+    schedule: ScheduleName = "mixed"
+    grid: Grid
+    eta: float | None = None
     steps: int
     log_weight_bias: float
     """Bound on the bias of ln Z, by step doubling and with rounding included. Path weights have only the rounding."""
     converged: bool
     """Whether the bias came under its bound before the cap on steps."""
     seconds: float
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_for_older_files(cls, given: Any) -> Any:
+        """Up to format version 2 each kind of weights had one solver and one grid, which went unrecorded."""
+        if not isinstance(given, dict):
+            return given
+        solver, grid = ("ancestral", "linear-log") if given.get("weights") == "path" else ("rk4", "shifted-log")
+        return {"solver": solver, "grid": grid} | given
 
 
 class EnsembleHeader(Spec):

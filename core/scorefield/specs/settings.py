@@ -3,12 +3,13 @@
 import secrets
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from scorefield.errors import InputError
+from scorefield.errors import InputError, describe_invalid
 from scorefield.specs.base import NOT_BOOLEAN, Spec
+from scorefield.specs.parts import DEFAULT_SCHEDULE, Eta, Grid, ScheduleName, Scheme, Solver, mode_needed
 from scorefield.specs.recipe import Recipe
-from scorefield.specs.records import Weights
+from scorefield.specs.records import MODES, Weights
 from scorefield.specs.theory import Theory
 
 DEFAULT_SAMPLES = 10_000
@@ -50,6 +51,28 @@ class SampleSettings(Sized):
     """`flow` or `path`; by default the cheaper, which is `flow` for the spectral network and `path` for the UNet."""
     steps: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
     """Steps of the flow or the path; by default a pilot batch chooses them."""
+    solver: Solver | None = None
+    """By default `adams-moulton` for the flow and `ancestral` for a path. One that has only one of them implies it."""
+    grid: Grid | None = None
+    """Where the steps lie; by default the best that the benchmark has found for the schedule and the weights."""
+    schedule: ScheduleName | None = None
+    """The time and the variable in which the solver steps; by default those that the model was trained with."""
+    eta: Eta | None = None
+    """The share of fresh noise in a step of `ddim`: 0 is the flow, and a path has 1 by default."""
+
+    @model_validator(mode="after")
+    def _check_scheme(self) -> Self:
+        try:
+            self.scheme("flow", DEFAULT_SCHEDULE)
+        except ValidationError as error:
+            raise ValueError(describe_invalid(error.errors())) from error
+        return self
+
+    def scheme(self, default_weights: Weights, default_schedule: ScheduleName) -> Scheme:
+        """These choices, with a model's defaults for those that are open."""
+        mode = MODES[self.weights] if self.weights else mode_needed(self.solver, self.eta) or MODES[default_weights]
+        chosen = self.model_dump(include={"solver", "grid", "eta"})
+        return Scheme(mode=mode, schedule=self.schedule or default_schedule, **chosen)
 
 
 class HmcSettings(Sized):

@@ -9,7 +9,7 @@ import scorefield
 from scorefield.specs.settings import DEFAULT_ERROR, DEFAULT_SAMPLES
 from scorefield_service.cli import options
 from scorefield_service.cli.progress import show_progress
-from scorefield_service.cli.report import UNRELIABLE, conclude
+from scorefield_service.cli.report import conclude
 
 app = typer.Typer()
 
@@ -22,11 +22,15 @@ def run(
     samples: options.Samples = DEFAULT_SAMPLES,
     weights: options.Weights = None,
     steps: options.Steps = None,
+    solver: options.Solver = None,
+    grid: options.Grid = None,
+    eta: options.Eta = None,
     max_seconds: options.MaxSeconds = None,
     updates: options.Updates = None,
     preset: options.Preset = None,
     network: options.Network = None,
     target: options.Target = None,
+    schedule: options.Schedule = None,
     ensemble: options.Data = None,
     choices: options.Choices = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the model, ensembles and result here.")] = None,
@@ -43,10 +47,13 @@ def run(
             samples,
             weights=weights,
             steps=steps,
+            solver=solver,
+            grid=grid,
+            eta=eta,
             updates=updates,
             max_seconds=max_seconds,
             ensemble=ensemble,
-            **options.parse_recipe(choices, preset=preset, network=network, target=target),
+            **options.parse_recipe(choices, preset=preset, network=network, target=target, schedule=schedule),
             seed=seed,
             device=device,
             out=out,
@@ -101,6 +108,7 @@ def train(
     preset: options.Preset = None,
     network: options.Network = None,
     target: options.Target = None,
+    schedule: options.Schedule = None,
     ensemble: options.Data = None,
     choices: options.Choices = None,
     seed: options.Seed = None,
@@ -115,7 +123,7 @@ def train(
             updates=updates,
             max_seconds=max_seconds,
             ensemble=ensemble,
-            **options.parse_recipe(choices, preset=preset, network=network, target=target),
+            **options.parse_recipe(choices, preset=preset, network=network, target=target, schedule=schedule),
             seed=seed,
             device=device,
             out=out,
@@ -131,6 +139,10 @@ def sample(
     samples: options.Samples = DEFAULT_SAMPLES,
     weights: options.Weights = None,
     steps: options.Steps = None,
+    solver: options.Solver = None,
+    grid: options.Grid = None,
+    eta: options.Eta = None,
+    schedule: options.SolverSchedule = None,
     out: options.EnsembleOut = None,
     overwrite: options.Overwrite = False,
     seed: options.Seed = None,
@@ -145,6 +157,10 @@ def sample(
             samples,
             weights=weights,
             steps=steps,
+            solver=solver,
+            grid=grid,
+            eta=eta,
+            schedule=schedule,
             seed=seed,
             out=out,
             overwrite=overwrite,
@@ -181,22 +197,3 @@ def free_energy(
     with show_progress() as on_progress:
         result = scorefield.free_energy(theory, error, seed=seed, device=device, on_progress=on_progress)
     conclude(result, as_json)
-
-
-@app.command()
-def reproduce(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one from an earlier run to go on with.")],
-    unet: Annotated[bool, typer.Option("--unet", help="Use the paper's UNet throughout, which needs a GPU.")] = False,
-    effort: Annotated[float | None, typer.Option(help="Scales all updates and samples; by default 1.")] = None,
-    extent: Annotated[list[int] | None, typer.Option(help="A lattice size L; by default 4, 8 and 16.")] = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Redraw Table I and Figures 1 to 8 of arXiv:2610.18863 from fresh runs."""
-    choices = {"unet": unet or None, "effort": effort, "extents": extent or None}
-    with show_progress() as on_progress:
-        rows = scorefield.reproduce(out, device=device, on_progress=on_progress, seed=seed, **choices)
-    print((out / ("table-1.json" if as_json else "table-1.md")).read_text(encoding="utf-8"))
-    if any(row.problems for row in rows):
-        raise typer.Exit(UNRELIABLE)

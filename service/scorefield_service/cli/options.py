@@ -8,7 +8,7 @@ import typer
 from pydantic import BaseModel
 
 from scorefield.errors import InputError
-from scorefield.specs import recipe, records
+from scorefield.specs import parts, recipe, records
 from scorefield.specs.settings import FreeEnergySettings, HmcSettings, SampleSettings, TrainSettings
 from scorefield.specs.theory import Theory
 
@@ -31,13 +31,18 @@ Target = Annotated[recipe.Target | None, _option(recipe.Recipe, "target", rich_h
 Data = Annotated[
     Path | None, typer.Option(metavar="FILE.h5", help="The data of a d- target.", rich_help_panel="Method")
 ]
-_FINER = [name for name in recipe.Recipe.model_fields if name not in ("preset", "network", "target")]
+_FINER = [name for name in recipe.Recipe.model_fields if name not in ("preset", "network", "target", "schedule")]
 Choices = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help=f"Any of {', '.join(_FINER)}.", rich_help_panel="Method"),
 ]
 Weights = Annotated[records.Weights | None, _option(SampleSettings, "weights", rich_help_panel="Method")]
 Steps = Annotated[int | None, _option(SampleSettings, "steps", rich_help_panel="Method")]
+Schedule = Annotated[parts.ScheduleName | None, _option(recipe.Recipe, "schedule", rich_help_panel="Method")]
+SolverSchedule = Annotated[parts.ScheduleName | None, _option(SampleSettings, "schedule", rich_help_panel="Method")]
+Solver = Annotated[parts.Solver | None, _option(SampleSettings, "solver", rich_help_panel="Method")]
+Grid = Annotated[parts.Grid | None, _option(SampleSettings, "grid", rich_help_panel="Method")]
+Eta = Annotated[float | None, _option(SampleSettings, "eta", rich_help_panel="Method")]
 Error = Annotated[float, _option(FreeEnergySettings, "error")]
 Plain = Annotated[bool, _option(HmcSettings, "plain", "--plain")]
 Chains = Annotated[int | None, _option(HmcSettings, "chains")]

@@ -87,7 +87,8 @@ class Stages:
         model = self._load_model(self._ensure_file(self._models, model_id, make))
         if not self._models.get(model_id).ready:
             if model.theory.volume <= _QUICK_PILOT_SITES and model.diffusion.default_weights == "flow":
-                model.step_control.for_flow(DEFAULT_SAMPLES)  # so that the first draws from it come at once
+                # So that the first draws from it come at once.
+                model.step_control.choose(model.scheme(SampleSettings()), DEFAULT_SAMPLES)
             self._lease.update(self._models.rows, model_id, ready=True, training=model.training)
         self._models.workspace(self._models.get(model_id)).remove()
         return model.training

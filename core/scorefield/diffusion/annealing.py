@@ -29,7 +29,7 @@ def _cap(settings: TrainSettings) -> int:
     return min(24_000, max(5000, 2000 * round(math.sqrt(settings.theory.volume) - 2)))
 
 
-class Schedule:
+class Annealing:
     """The count of updates, and their total once that is fixed."""
 
     def __init__(self, settings: TrainSettings) -> None:
