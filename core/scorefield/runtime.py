@@ -1,8 +1,9 @@
 """Where and how tensor code runs: the device, the precision of products, and seeded generators."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,6 +14,9 @@ Device = str | torch.device | None
 State = dict[str, Any]
 """All that an iteration needs to go on, as tensors and what JSON can hold. It is valid until the next `advance`."""
 _SITES_PER_THREAD = 2**14
+_MOST_BATCHES_AT_ONCE = 8
+"""Past this, they would only wait for the interpreter's lock."""
+_Result = TypeVar("_Result")
 
 
 def resolve_device(device: Device = None) -> torch.device:
@@ -65,6 +69,19 @@ def threads_for(sites: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(previous)
+
+
+def batches_at_once(device: torch.device) -> int:
+    return min(torch.get_num_threads(), _MOST_BATCHES_AT_ONCE) if device.type == "cpu" else 1
+
+
+def map_batches(function: Callable[[torch.Tensor], _Result], batches: Sequence[torch.Tensor]) -> list[_Result]:
+    """Without gradients. On a CPU each batch has a thread to itself, so it stays in one cache and waits for no other."""
+    function, threads = torch.no_grad()(function), min(len(batches), batches_at_once(batches[0].device))
+    if threads == 1:
+        return [function(batch) for batch in batches]
+    with threads_for(1), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, batches))
 
 
 @contextmanager

@@ -33,6 +33,7 @@ def run_study(
     updates: int | None = None,
     max_seconds: float | None = None,
     ensemble: FilePath | None = None,
+    init: Model | FilePath | None = None,
     seed: int | None = None,
     device: Device = None,
     out: FilePath | None = None,
@@ -47,9 +48,9 @@ def run_study(
     settings = StudySettings(
         theory=theory, samples=samples, updates=updates, max_seconds=max_seconds, seed=seed, **choices
     )
-    target = resolve_device(device)
+    target, inputs = resolve_device(device), {"ensemble": ensemble, "init": init}
     if out is None:
-        return _run(settings, ensemble, target, [None] * len(_FILES), on_progress)
+        return _run(settings, inputs, target, [None] * len(_FILES), on_progress)
 
     paths = [Path(out, name) for name in _FILES]
     for path in paths:
@@ -58,12 +59,12 @@ def run_study(
         # A new folder gets each file as it is finished. An old study gives way only to a whole one.
         if any(path.exists() for path in paths):
             paths = [stack.enter_context(atomic_path(path, overwrite)) for path in paths]
-        return _run(settings, ensemble, target, paths, on_progress)
+        return _run(settings, inputs, target, paths, on_progress)
 
 
 def _run(
     settings: StudySettings,
-    ensemble: FilePath | None,
+    inputs: dict[str, Any],
     device: torch.device,
     paths: Sequence[Path | None],
     on_progress: OnProgress | None,
@@ -77,7 +78,7 @@ def _run(
         probe.extend(batch.fields[: probe_size(theory) - len(probe)])
 
     training = settings.model_dump(include={"updates", "max_seconds", *Recipe.model_fields})
-    model = train(theory, **training, ensemble=ensemble, device=device, out=model_path, **shared)
+    model = train(theory, **training, **inputs, device=device, out=model_path, **shared)
     draws = sample(
         model, **settings.model_dump(include=set(SampleSettings.model_fields) - {"seed"}), out=diffusion_path, **shared
     )

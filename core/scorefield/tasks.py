@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scorefield.diffusion.model import Model
+from scorefield.diffusion.model import Model, load_model
 from scorefield.diffusion.sampling import SamplingRun
 from scorefield.diffusion.training import Training
 from scorefield.ensemble import SUMMARY, Batch, Ensemble
@@ -41,6 +41,7 @@ def train(
     updates: int | None = None,
     max_seconds: float | None = None,
     ensemble: FilePath | None = None,
+    init: Model | FilePath | None = None,
     seed: int | None = None,
     device: Device = None,
     out: FilePath | None = None,
@@ -51,9 +52,11 @@ def train(
     """Train a diffusion sampler, and save it to `out` if that is given.
 
     `recipe` takes `preset`, `network`, `target` and the other fields of `Recipe`. Only a `d-` target needs `ensemble`.
+    `init` is a model to start from, best of a smaller lattice or a nearby κ.
     """
     settings = TrainSettings(theory=theory, updates=updates, max_seconds=max_seconds, seed=seed, **recipe)
-    training = Training(settings, resolve_device(device), None if ensemble is None else Path(ensemble))
+    start = init if init is None or isinstance(init, Model) else load_model(init, "cpu")
+    training = Training(settings, resolve_device(device), None if ensemble is None else Path(ensemble), start)
     with threads_for(training.sites_per_update), ExitStack() as stack:
         file = None if out is None else stack.enter_context(atomic_path(out, overwrite))
         report = _reporter(training, on_progress)

@@ -22,13 +22,17 @@ Id = Annotated[str, Field(min_length=1, max_length=100)]
 
 
 class Trains(TrainSettings):
-    """Training as a job, where an ensemble is named by its id."""
+    """Training as a job, where its input is named by an id."""
 
     ensemble_id: Id | None = None
     """The data of a `d-` target."""
+    init_model_id: Id | None = None
+    """A model to start from, best of a smaller lattice or a nearby κ."""
 
     @model_validator(mode="after")
-    def _check_data(self) -> Self:
+    def _check_inputs(self) -> Self:
+        if self.ensemble_id and self.init_model_id:
+            raise ValueError("a job reads one stored input: give ensemble_id or init_model_id, and not both")
         self.check_ensemble(given=self.ensemble_id is not None)
         return self
 

@@ -34,7 +34,9 @@ def assert_same_ensemble(run, batches, whole, fields):
     assert run.header.sampler.model_dump(exclude=TIMES) == whole.header.sampler.model_dump(exclude=TIMES)
 
 
-@pytest.mark.parametrize("recipe", [{"updates": 160}, {"updates": 30, "preset": "paper", "batch_size": 16}])
+@pytest.mark.parametrize(
+    "recipe", [{"updates": 160, "score_updates": 124}, {"updates": 30, "preset": "paper", "batch_size": 16}]
+)
 def test_training_goes_on_exactly(recipe, device, tmp_path):
     chosen = TrainSettings(theory=CRITICAL, **recipe, seed=1)
     resumed = interrupted(lambda: Training(chosen, device), device, tmp_path / "checkpoint", every=25)[0].finish()
@@ -83,7 +85,7 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_training_moves_between_devices(tmp_path):
-    chosen, file = TrainSettings(theory=CRITICAL, updates=300, seed=1), tmp_path / "checkpoint"
+    chosen, file = TrainSettings(theory=CRITICAL, updates=300, score_updates=150, seed=1), tmp_path / "checkpoint"
     for device in map(torch.device, ("cuda", "cpu", "cuda")):
         training = Training(chosen, device)
         if file.exists():

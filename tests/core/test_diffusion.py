@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, NumericalError, Theory
-from scorefield.diffusion import annealing, score, step_control
+from scorefield.diffusion import score, step_control
 from scorefield.diffusion.annealing import Annealing
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.sampling import noise_for
 from scorefield.specs.parts import Scheme
-from scorefield.specs.settings import TrainSettings
 from tests import exact
 from tests.theories import CRITICAL, FREE, TINY
 
@@ -110,10 +109,29 @@ def test_the_batch_size_changes_draws_only_by_rounding(model, monkeypatch):
     np.testing.assert_allclose(other.summary["log_weight"], ensemble.summary["log_weight"], atol=1e-4)
 
 
-def test_the_recorded_seed_and_updates_repeat_a_timed_training(device):
+def test_threads_share_the_batches_and_change_no_draw(model):
+    fields, ensemble = draw(model, 5000, seed=3)
+    torch.set_num_threads(2)
+    try:
+        other_fields, other = draw(model, 5000, seed=3)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+    np.testing.assert_allclose(other_fields, fields, atol=1e-6)
+    np.testing.assert_allclose(other.summary["log_weight"], ensemble.summary["log_weight"], atol=1e-6)
+
+
+@pytest.mark.parametrize("score_updates", [2, 10**6], ids=["polished", "unpolished"])
+def test_the_recorded_seed_and_updates_repeat_a_timed_training(device, score_updates):
     state = torch.get_rng_state()
-    timed = scorefield.train(CRITICAL, max_seconds=1.5, device=device, seed=5)
-    again = scorefield.train(CRITICAL, updates=timed.training.updates, device=device, seed=timed.training.seed)
+    timed = scorefield.train(CRITICAL, max_seconds=1.5, score_updates=score_updates, device=device, seed=5)
+    again = scorefield.train(
+        CRITICAL,
+        updates=timed.training.updates,
+        **timed.training.recipe.model_dump(),
+        device=device,
+        seed=timed.training.seed,
+    )
     assert timed.training.stopped_by == "max_seconds"
     torch.testing.assert_close(again.diffusion.state_dict(), timed.diffusion.state_dict(), rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), state)
@@ -124,26 +142,27 @@ def test_training_works_inside_no_grad():
         assert scorefield.train(CRITICAL, updates=2, seed=1).training.updates == 2
 
 
-def rates(settings, ess=0.5, seconds_per_update=0.01):
-    plan, seen = Annealing(settings), []
+def rates(updates=None, max_seconds=None, ess=0.5, most=math.inf):
+    plan, seen = Annealing(0.004, updates, max_seconds, cap=2400, most=most), []
     while not plan.done:
         seen.append(plan.learning_rate)
-        plan.count_update(ess, 2 * len(seen) * seconds_per_update)
+        plan.count_update(ess, 2 * len(seen) * 0.01)
     return seen, plan.stopped_by
 
 
 @pytest.mark.parametrize(
-    ("settings", "ess", "updates", "stopped_by"),
+    ("settings", "updates", "stopped_by"),
     [
-        ({}, 0.5, annealing.MAX_DEFAULT_UPDATES, "cap"),
-        ({}, 1, 200, "target"),
-        ({"max_seconds": 10}, 1, 900, "max_seconds"),
+        ({}, 2400, "cap"),
+        ({"ess": 1}, 200, "target"),
+        ({"max_seconds": 10, "ess": 1}, 900, "max_seconds"),
+        ({"max_seconds": 10, "most": 600}, 600, "cap"),
     ],
 )
-def test_every_ending_is_annealed_as_a_fixed_length_would_be(settings, ess, updates, stopped_by):
-    seen, ending = rates(TrainSettings(theory=CRITICAL, **settings), ess)
+def test_every_ending_is_annealed_as_a_fixed_length_would_be(settings, updates, stopped_by):
+    seen, ending = rates(**settings)
     assert (len(seen), ending) == (updates, stopped_by)
-    assert seen == rates(TrainSettings(theory=CRITICAL, updates=updates))[0]
+    assert seen == rates(updates)[0]
     assert seen[-1] <= max(seen) / 100
 
 

@@ -35,7 +35,7 @@ def test_an_ensemble_file_has_its_documented_layout(ensemble_file):
     with h5py.File(ensemble_file) as file:
         assert (file["fields"].shape, file["fields"].dtype) == ((2001, 4, 4), np.float32)
         assert json.loads(file.attrs["theory"]) == {"shape": [4, 4], "kappa": 0.2705, "lambda": 0.022}
-        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [2, "hmc", 1]
+        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [3, "hmc", 1]
         assert file.attrs["scorefield_version"] == scorefield.__version__
         assert not file["log_weight"][:].any()
         assert np.array_equal(file["chain"], np.arange(2001) % json.loads(file.attrs["sampler"])["chains"])
@@ -59,6 +59,7 @@ def test_files_of_format_version_1_still_give_right_answers():
         estimate = scorefield.estimate(ensemble)
         assert estimate.reliable
         assert max(map(abs, REFERENCE[CRITICAL].z_scores(estimate).values())) < 4
+    assert (model.training.recipe.polish, stored[0].header.sampler.solver) == (False, "rk4")
     draws = scorefield.read_configurations(stored[0].path)
     log_weights = -exact.action(CRITICAL, draws["field"].astype(float)) - model.log_density(draws["field"])
     assert np.abs(log_weights - draws["log_weight"]).mean() < 0.25 / len(draws) ** 0.5
@@ -70,7 +71,9 @@ def test_a_stored_unet_still_gives_the_paths_that_were_stored_with_it():
         scorefield.load_ensemble(STORED / "paths-v2.h5"),
     )
     assert (model.training.recipe.preset, stored.header.sampler.weights) == ("paper", "path")
-    again = scorefield.sample(model, len(stored), steps=stored.header.sampler.steps, seed=stored.header.seed)
+    again = scorefield.sample(
+        model, len(stored), steps=stored.header.sampler.steps, grid=stored.header.sampler.grid, seed=stored.header.seed
+    )
     np.testing.assert_allclose(again.summary["log_weight"], stored.summary["log_weight"], atol=1e-3)
 
 
@@ -122,14 +125,14 @@ def test_a_changed_digit_in_an_ensembles_theory_is_noticed(ensemble_file, tmp_pa
 
 def test_a_newer_format_is_refused_by_name(model_file, ensemble_file, tmp_path):
     with safe_open(model_file, "np") as file:
-        metadata = file.metadata() | {"format_version": "3"}
+        metadata = file.metadata() | {"format_version": "4"}
     safetensors.numpy.save_file(safetensors.numpy.load_file(model_file), tmp_path / "model", metadata)
-    with pytest.raises(InputError, match="model format version 3"):
+    with pytest.raises(InputError, match="model format version 4"):
         scorefield.load_model(tmp_path / "model")
 
     with h5py.File(shutil.copy(ensemble_file, tmp_path), "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(InputError, match="ensemble format version 3"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(InputError, match="ensemble format version 4"):
         scorefield.load_ensemble(tmp_path / ensemble_file.name)
 
 

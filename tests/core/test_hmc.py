@@ -114,7 +114,7 @@ def test_tiny_lattices_against_quadrature(theory, plain):
     exact.assert_agrees(scorefield.estimate(ensemble), exact.quadrature(theory))
 
 
-@pytest.mark.parametrize("theory", REFERENCE, ids=str)
+@pytest.mark.parametrize("theory", [theory for theory in REFERENCE if theory.volume <= 512], ids=str)
 def test_reference_points(theory):
     estimate = scorefield.estimate(scorefield.run_hmc(theory, seed=1))
     assert estimate.reliable

@@ -91,3 +91,11 @@ def test_products_keep_full_precision_whatever_the_program_has_set(device):
 def test_a_device_that_is_not_there_is_refused(name, cause):
     with pytest.raises(InputError, match=cause):
         resolve_device(name)
+
+
+@pytest.mark.parametrize("shape", [(101,), (64, 64), (3, 50, 51)])
+def test_a_large_lattices_transform_is_hartleys_and_so_is_its_gradient(shape):
+    lattice, fields = Lattice(shape, CPU), normal(2, *shape).requires_grad_()
+    spectrum, modes = torch.fft.fftn(fields, dim=lattice.axes, norm="ortho"), lattice.transform(fields)
+    torch.testing.assert_close(modes, spectrum.real - spectrum.imag)
+    torch.testing.assert_close(torch.autograd.grad(modes.square().sum() / 2, fields)[0], fields)

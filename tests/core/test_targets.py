@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorefield import Theory
+from scorefield.diffusion.matching import data_variance
 from scorefield.diffusion.target import clipped, score_target
-from scorefield.diffusion.training import data_variance
 from scorefield.physics.action import Action
 from scorefield.specs.recipe import Recipe, Target
 from tests import exact

@@ -100,6 +100,23 @@ def test_a_training_waits_for_the_ensemble_that_it_learns_from(client, ensemble_
         assert_problem(client.post("/v1/jobs", json=spec), 422, cause)
 
 
+def test_a_training_waits_for_the_model_that_it_starts_from(client):
+    recipe = {"updates": 8, "score_updates": 4, "seed": 1}
+    first = submit(client, kind="train", theory=THEORY, **recipe)["model_id"]
+    larger = {"kind": "train", "theory": THEORY | {"shape": [6, 6]}, "init_model_id": first, **recipe}
+    job = finished(client, submit(client, **larger))
+    init = scorefield.train(CRITICAL, device="cpu", **recipe)
+    local = scorefield.train(scorefield.Theory(**larger["theory"]), init=init, device="cpu", **recipe)
+    assert (job["result"]["loss"], job["result"]["init"]) == (local.training.loss, THEORY)
+    assert client.get(f"/v1/models/{job['model_id']}").json()["theory"] == larger["theory"]
+    assert_problem(client.post("/v1/jobs", json=larger | {"channels": 4}), 422, "has channels = 6")
+
+    draws = submit(client, kind="sample", model_id=first, samples=20, solver="heun", grid="karras", steps=4)
+    assert [finished(client, draws)["result"]["diagnostics"][name] for name in ("solver", "grid")] == ["heun", "karras"]
+    senseless = {"kind": "sample", "model_id": first, "solver": "rk4", "weights": "path"}
+    assert_problem(client.post("/v1/jobs", json=senseless), 422, "rk4 solves the ODE")
+
+
 def test_a_free_energy_job_is_the_librarys(client, data_dir):
     job = finished(client, submit(client, kind="free_energy", theory=THEORY | {"kappa": 0.1}, error=0.01, seed=1))
     local = scorefield.free_energy(CRITICAL.model_copy(update={"kappa": 0.1}), 0.01, seed=1, device="cpu")

@@ -7,6 +7,7 @@ import math
 import statistics
 import time
 from functools import lru_cache
+from typing import get_args
 
 import torch
 
@@ -20,7 +21,7 @@ from scorefield.errors import NumericalError
 from scorefield.parts.ode import ODE_SOLVERS
 from scorefield.parts.sde import SDE_SOLVERS
 from scorefield.specs.benchmark import Case, CaseResult, Figures
-from scorefield.specs.parts import Scheme
+from scorefield.specs.parts import DEFAULT_SCHEDULE, Grid, ScheduleName, Scheme
 from scorefield.specs.records import WEIGHTS
 from scorefield.specs.settings import DEFAULT_SAMPLES
 from scorefield.specs.theory import Theory
@@ -35,30 +36,29 @@ _LEAST_ESS = 0.1
 """Below this, so few draws flatter the ESS too much to be ranked."""
 _FEW_DRAWS, _MANY_DRAWS, _FEWEST_BATCHES = 2048, 20_000, 6
 
-_GRIDS = ("karras", "log", "shifted-log", "linear-log")  # in the mixed schedule, `uniform` is `log`
-_OTHER_SCHEDULES = ("edm", "ve", "vp", "cosine")
+_GRIDS = get_args(Grid)
+_OTHER_SCHEDULES = [name for name in get_args(ScheduleName) if name != DEFAULT_SCHEDULE]
 _SCHEMES = [
-    *combinations(mode=["ode"], solver=ODE_SOLVERS, schedule=["mixed"], grid=_GRIDS),
-    *combinations(
-        mode=["ode"], solver=("rk4", "adams-moulton"), schedule=_OTHER_SCHEDULES, grid=("uniform", "shifted-log")
-    ),
-    *combinations(mode=["sde"], solver=SDE_SOLVERS, schedule=["mixed"], grid=_GRIDS),
-    *combinations(mode=["sde"], solver=["ancestral"], schedule=("edm", "vp", "cosine"), grid=["uniform"]),
+    *combinations(mode=["ode"], solver=ODE_SOLVERS, schedule=[DEFAULT_SCHEDULE], grid=_GRIDS),
+    *combinations(mode=["ode"], solver=["adams-moulton"], schedule=_OTHER_SCHEDULES, grid=("uniform", "shifted-log")),
+    *combinations(mode=["sde"], solver=SDE_SOLVERS, schedule=[DEFAULT_SCHEDULE], grid=_GRIDS),
+    *combinations(mode=["sde"], solver=["ancestral"], schedule=("edm", "cosine"), grid=["uniform"]),
 ]
 _RECIPES: dict[str, Case] = {
-    "default": {},
-    **{f"uniform in {schedule}'s t": {"schedule": schedule} for schedule in ("edm", "vp", "cosine")},
+    "unpolished": {},
+    **{f"uniform in {name}'s t": {"schedule": name, "times": "uniform"} for name in ("edm", "vp", "cosine")},
     "log-normal σ": {"times": "log-normal-sigma"},
     "x₀ prediction": {"prediction": "x0"},
     "v prediction": {"prediction": "v"},
     "EDM preconditioning": {"preconditioning": "edm"},
     "EDM preconditioning and weights": {"preconditioning": "edm", "weighting": "edm"},
 }
+"""All but the default go without polishing, which would hide their differences."""
 
 CASES = [
     {"extent": extent} | choices
     for extent in _EXTENTS
-    for choices in (*_SCHEMES, *({"training": name} for name in _RECIPES))
+    for choices in (*_SCHEMES, *({"training": name} for name in ("default", *_RECIPES)))
 ]
 
 
@@ -73,7 +73,8 @@ def run(case: Case, seed: int, device: torch.device) -> Figures:
 @lru_cache(1)
 def _trained(extent: int, recipe: str, seed: int, device: torch.device) -> Model:
     theory = Theory(shape=(extent, extent), kappa=0.2705, lambda_=0.022)
-    return train(theory, updates=_UPDATES, seed=seed, device=device, **_RECIPES[recipe])
+    choices: Case = {} if recipe == "default" else _RECIPES[recipe] | {"polish": False}
+    return train(theory, updates=_UPDATES, seed=seed, device=device, **choices)
 
 
 def _by_flow(model: Model, scheme: Scheme, draws: int, seed: int) -> Figures:
@@ -165,7 +166,9 @@ def summary(results: list[CaseResult]) -> list[str]:
         groups = grouped(ranked(having(results, mode=mode), names), names)
         failed = [key for key, group in groups.items() if not any("steps" in each.figures for each in group)]
         served = [each for key, group in groups.items() if key not in failed for each in group]
-        blocks.append(table(f"{weights.capitalize()} weights, the best first.", served, names, columns))
+        default = "/".join(getattr(Scheme(mode=mode), name) for name in names)
+        title = f"{weights.capitalize()} weights, the best first. The default is {default}."
+        blocks.append(table(title, served, names, columns))
         if failed:
             blocks.append(f"{failures[weights]}: {', '.join('/'.join(key) for key in failed)}.")
     trained = ranked([each for each in results if "training" in each.case], ("training",))

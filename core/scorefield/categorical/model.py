@@ -44,7 +44,7 @@ class CategoricalDiffusion:
 
     The preconditioning is the counterpart of EDM's. The input is the likelihood q(x_t | x₀), centred and scaled to unit
     variance at t = 0, and the noise feature is ¼ ln((1 − ᾱ)/ᾱ). The skip is that likelihood's logarithm, so the network
-    learns only what the rest of the array says of each token: that is of order one at any noise, and 0 for uniform data.
+    learns only what the rest of the array says of each token: that is of order one at any noise.
     """
 
     def __init__(self, network: Network, **choices: Any) -> None:

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from scorefield.diffusion.score import Diffusion
-from scorefield.diffusion.spectral import Coefficients
-from scorefield.diffusion.unet import ConditionedUNet
 from scorefield.errors import NumericalError
 from scorefield.parts.grids import noise_grid
 from scorefield.parts.ode import ODE_SOLVERS, Equation
 from scorefield.parts.schedules import SCHEDULES
+from scorefield.runtime import map_batches
 from scorefield.specs.parts import Scheme
 
 _CACHED_SITES = 2**22
@@ -29,11 +28,13 @@ class Flow:
     def __init__(self, diffusion: Diffusion, steps: int, scheme: Scheme | None = None) -> None:
         self.diffusion, scheme = diffusion, scheme or Scheme(mode="ode")
         self.lattice = lattice = diffusion.action.lattice
-        variances, architecture = diffusion.variances.double(), diffusion.architecture
-        self._sigmas = noise_grid(scheme, variances, architecture.sigma_min, architecture.sigma_max, steps)
+        variances = diffusion.variances.double()
+        self._sigmas = noise_grid(scheme, variances, *diffusion.flow_range, steps)
         self._scale = variances.sqrt()
         self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
-        velocity_at = lru_cache(max(2, _CACHED_SITES // lattice.volume))(partial(_velocity_coefficients, diffusion))
+        velocity_at = lru_cache(max(2, _CACHED_SITES // lattice.volume))(
+            lambda sigma: diffusion.velocity(diffusion.variances.new_tensor([sigma]))
+        )
         equation = Equation(
             lambda sigma, point: velocity_at(sigma).with_divergence(point), variances, SCHEDULES[scheme.schedule]
         )
@@ -72,10 +73,5 @@ class Flow:
         return -noise.double().square().sum(self.lattice.axes) / 2 - self._log_normalisation
 
     def _integrate(self, modes: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
-        batches = [self._solve(batch[None], sigmas) for batch in modes.split(self.diffusion.batch_size)]
+        batches = map_batches(lambda batch: self._solve(batch[None], sigmas), modes.split(self.diffusion.batch_size))
         return torch.cat([end for end, _ in batches], 1)[0], torch.cat([change for _, change in batches], 1)[0]
-
-
-def _velocity_coefficients(diffusion: Diffusion, sigma: float) -> Coefficients | ConditionedUNet:
-    coefficients: Coefficients | ConditionedUNet = diffusion.network(diffusion.variances.new_tensor([math.log(sigma)]))
-    return coefficients.scaled(diffusion.preconditioning.velocity_factor(sigma).flatten()[None])

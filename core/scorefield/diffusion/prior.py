@@ -40,6 +40,10 @@ class ZeroModePrior(nn.Module):
         )
         return normal, -log_slope
 
+    def become(self, humps: "TwoHumps") -> None:
+        centres = _cell_centres().to(self.knots.device)
+        self.knots.copy_(_knots_for(humps.log_density(centres).detach().cpu()))
+
     def refit(self, normal: Tensor, log_weights: Tensor, share: float = 1.0) -> None:
         """Move `share` of the way to the best prior, given draws that began at u = `normal`; both are (N,).
 
@@ -50,14 +54,44 @@ class ZeroModePrior(nn.Module):
         zero_modes, log_slope = self(normal)
         untilted = log_weights - log_slope + (zero_modes.square() - normal.square()) / 2
         nodes, tilt = _fit_log_mean(zero_modes.cpu(), untilted.cpu())
+        centres = _cell_centres()
+        self.knots.lerp_(_knots_for(_hats(centres, nodes) @ tilt - centres.square() / 2).to(self.knots.device), share)
 
-        # Match tail probabilities, which keep their precision far out where cumulative ones round to 1.
-        edges = _grid(2 * _REACH, _SPACING / 2)
-        centres = (edges[1:] + edges[:-1]) / 2
-        log_tail = (_hats(centres, nodes) @ tilt - centres.square() / 2).flip(0).logcumsumexp(0).flip(0)
-        normal_log_tail = torch.special.log_ndtr(-_grid(_REACH, _SPACING))
-        best, _ = _odd_interpolation(normal_log_tail[0] - normal_log_tail, log_tail[0] - log_tail, edges[:-1])
-        self.knots.lerp_(best.to(self.knots.device), share)
+
+class TwoHumps(nn.Module):
+    """z_0 = ±(centre + width·u): a smooth prior, which gradients can fit."""
+
+    def __init__(self, zero_modes: Tensor, noise_variance: float) -> None:
+        """Match the second and fourth moments of these zero modes (N,), with that much noise on top."""
+        super().__init__()
+        second, fourth = zero_modes.square().mean(), zero_modes.pow(4).mean()
+        centre = ((3 * second.square() - fourth) / 2).clamp(min=(second / 10).square()) ** 0.25
+        self.centre = nn.Parameter(centre[None])
+        self.log_width = nn.Parameter(((second - centre.square()).clamp(min=0) + noise_variance).log()[None] / 2)
+
+    def forward(self, normal: Tensor) -> Tensor:
+        return self.centre + self.log_width.exp() * normal
+
+    def log_density(self, zero_modes: Tensor) -> Tensor:
+        """Up to a constant."""
+        near, far = ((zero_modes - sign * self.centre).square() / (2 * self.log_width).exp() for sign in (1, -1))
+        return torch.logaddexp(-near / 2, -far / 2) - self.log_width
+
+    def score(self, zero_modes: Tensor) -> Tensor:
+        variance = (2 * self.log_width).exp()
+        return (self.centre * (self.centre * zero_modes / variance).tanh() - zero_modes) / variance
+
+
+def _cell_centres() -> Tensor:
+    return _grid(2 * _REACH, _SPACING / 2)[1:] - _SPACING / 4
+
+
+def _knots_for(log_density: Tensor) -> Tensor:
+    """From a density at the cells' centres, by tail probabilities, which keep their precision far out."""
+    log_tail = log_density.flip(0).logcumsumexp(0).flip(0)
+    normal_log_tail = torch.special.log_ndtr(-_grid(_REACH, _SPACING))
+    edges = _cell_centres() - _SPACING / 4
+    return _odd_interpolation(normal_log_tail[0] - normal_log_tail, log_tail[0] - log_tail, edges)[0]
 
 
 def _fit_log_mean(points: Tensor, log_weights: Tensor) -> tuple[Tensor, Tensor]:

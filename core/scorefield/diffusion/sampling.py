@@ -15,7 +15,7 @@ from scorefield.diffusion.path import ReversePath
 from scorefield.diffusion.step_control import Steps
 from scorefield.ensemble import Batch
 from scorefield.physics.measurements import weighted_batch
-from scorefield.runtime import State, derive_seed, full_precision
+from scorefield.runtime import State, batches_at_once, derive_seed, full_precision
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import WEIGHTS, DrawRecord, EnsembleHeader
 from scorefield.specs.results import Progress
@@ -59,14 +59,19 @@ class SamplingRun:
         return kind(self._model.diffusion, self._steps.count, self._scheme)
 
     @property
+    def _size(self) -> int:
+        diffusion = self._model.diffusion
+        return diffusion.batch_size * (batches_at_once(diffusion.variances.device) if self._scheme.mode == "ode" else 1)
+
+    @property
     def done(self) -> bool:
         return self._stored == self.samples
 
     @full_precision()
     def advance(self) -> Batch:
-        """Draw and weigh one batch. The first call also chooses the number of steps."""
+        """Draw and weigh a batch for each thread. The first call also chooses the number of steps."""
         started, diffusion, sampler = time.perf_counter(), self._model.diffusion, self._sampler
-        start, stop = self._stored, min(self._stored + diffusion.batch_size, self.samples)
+        start, stop = self._stored, min(self._stored + self._size, self.samples)
         noises = (
             torch.from_numpy(noise_for(self.theory, self._settings.seed, start, stop, step)).to(diffusion.variances)
             for step in itertools.count()

@@ -1,6 +1,8 @@
 """What is learned about a theory, whichever network learns it."""
 
+import copy
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +36,7 @@ def architecture_for(action: Action, recipe: Recipe) -> Architecture:
 
 
 class Diffusion(nn.Module):
-    """The score network and the zero mode's prior.
+    """The score network, its polished copy if it has one, and the zero mode's prior.
 
     Either network maps noise levels to a function N of whitened modes, which has `with_divergence` and `scaled`.
     """
@@ -49,6 +51,23 @@ class Diffusion(nn.Module):
             variances = lattice.shell_mean(action.gaussian_variances)
             self.network = SpectralNetwork(lattice, variances, architecture, generator)
         self.prior = ZeroModePrior(lattice.device)
+        self.polished: SpectralNetwork | UNet | None = None
+        if architecture.polished_from:
+            self.add_polished(architecture.polished_from)
+
+    def add_polished(self, start: float) -> None:
+        """Give the flow a copy of the network, which is free to depart from the score, and let it start at that σ."""
+        self.polished = copy.deepcopy(self.network, {id(self.action.lattice): self.action.lattice})
+        self.architecture = self.architecture.model_copy(update={"polished_from": start})
+
+    @property
+    def flow_network(self) -> SpectralNetwork | UNet:
+        return self.polished or self.network
+
+    @property
+    def flow_range(self) -> tuple[float, float]:
+        """The σ at which the flow ends, and that at which it starts."""
+        return self.architecture.sigma_min, self.architecture.polished_from or self.architecture.sigma_max
 
     @property
     def variances(self) -> Tensor:
@@ -69,6 +88,11 @@ class Diffusion(nn.Module):
         """How many fields to draw at once."""
         lattice = self.action.lattice
         return max(1, _SITES_PER_BATCH[self.architecture.network][lattice.device.type] // lattice.volume)
+
+    def velocity(self, sigma: Tensor) -> Any:
+        """The flow's dz/d ln σ at σ (T,), as a function of z like N."""
+        factor = self.preconditioning.velocity_factor(self.action.lattice.spread(sigma))
+        return self.flow_network(sigma.log()).scaled(factor.flatten(1))
 
     def score(self, noised: Tensor, sigma: Tensor) -> Tensor:
         """s for noised modes x (T, B, *shape) at σ (T,)."""

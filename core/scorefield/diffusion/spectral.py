@@ -9,16 +9,27 @@ Shapes below use T noise levels, B fields at each, C channels, U units and K she
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from scorefield.diffusion.sines import sines_and_cosines
 from scorefield.parts.learning import perceptron
 from scorefield.physics.lattice import Lattice
 from scorefield.specs.records import Architecture
 
 _ZERO_MODE_UNITS = 16
+
+
+class Activations(NamedTuple):
+    """The hidden units at some point z."""
+
+    sines: Tensor  # of W₁h, (T, U, B·V)
+    cosines: Tensor
+    zero: Tensor  # tanh(b z_0), (T, B, J)
 
 
 @dataclass(frozen=True)
@@ -36,23 +47,42 @@ class Coefficients:
 
     def __call__(self, modes: Tensor) -> Tensor:
         """N(z): (T, B, *shape) → (T, B, *shape)."""
-        return self._combine(modes, self._phases(modes).sin(), self._zero_activations(modes))
+        return self.value(modes, self.activations(modes))
 
     def with_divergence(self, modes: Tensor) -> tuple[Tensor, Tensor]:
-        """N(z), and Σ_k ∂N_k/∂z_k as (T, B) in float64.
+        activations = self.activations(modes)
+        return self.value(modes, activations), self.divergence(activations)
 
-        The site-wise layer gives Σ_j g_j Σ_x cos(W₁h)_{j,x}, with g_j = Σ_{c,d} W₂[c,j] mean_k(out_c in_d) W₁[j,d].
-        """
-        phases, zero = self._phases(modes), self._zero_activations(modes)
-        cosines = phases.cos().unflatten(2, (modes.shape[1], -1)).sum(-1)
-        overlap = self.filter_out @ self.filter_in.mT / self.lattice.volume
-        gain = (self.weight_out.mT @ overlap * self.weight_in).sum(-1, keepdim=True)
-        divergence = (
-            (gain * cosines).sum(1, dtype=torch.float64)
+    def activations(self, modes: Tensor) -> Activations:
+        zero = torch.tanh(self.lattice.zero_mode(modes)[..., None] * self.zero_slope[:, None])
+        return Activations(*sines_and_cosines(self.weight_in @ self._to_sites(modes, self.filter_in)), zero)
+
+    def value(self, modes: Tensor, activations: Activations) -> Tensor:
+        zero = (activations.zero * self.zero_amplitude[:, None]).sum(-1)
+        return self._to_modes(self.weight_out @ activations.sines, self.filter_out, modes, zero)
+
+    def divergence(self, activations: Activations) -> Tensor:
+        """Σ_k ∂N_k/∂z_k, as (T, B) in float64. The site-wise layer gives Σ_j g_j Σ_x cos(W₁h)_{j,x}."""
+        cosines: Tensor = activations.cosines.unflatten(2, (-1, self.lattice.volume)).sum(-1)
+        return (
+            (self._gain * cosines).sum(1, dtype=torch.float64)
             + self.filter_linear.sum(-1, keepdim=True, dtype=torch.float64)
-            + ((1 - zero.square()) * (self.zero_slope * self.zero_amplitude)[:, None]).sum(-1)
+            + ((1 - activations.zero.square()) * (self.zero_slope * self.zero_amplitude)[:, None]).sum(-1)
         )
-        return self._combine(modes, phases.sin(), zero), divergence
+
+    def pull_back(self, covector: Tensor, activations: Activations) -> Tensor:
+        """The gradient in z of covector·N + ∇·N: (T, B, *shape) → (T, B, *shape)."""
+        sines, cosines, zero = activations
+        units = (self.weight_out.mT @ self._to_sites(covector, self.filter_out)).mul_(cosines)
+        slope = self.zero_slope[:, None]
+        zero = (1 - zero.square()) * slope * (self.lattice.zero_mode(covector)[..., None] - 2 * slope * zero)
+        channels = self.weight_in.mT @ units.addcmul_(self._gain, sines, value=-1)
+        return self._to_modes(channels, self.filter_in, covector, (zero * self.zero_amplitude[:, None]).sum(-1))
+
+    def unbind(self) -> list["Coefficients"]:
+        """One for each noise level."""
+        columns = (getattr(self, field.name).split(1) for field in fields(self)[1:])
+        return [Coefficients(self.lattice, *row) for row in zip(*columns, strict=True)]
 
     def scaled(self, factor: Tensor) -> "Coefficients":
         """The coefficients of factor_k · N_k, for a factor (T, V) that is constant on each shell."""
@@ -63,17 +93,21 @@ class Coefficients:
             zero_amplitude=self.zero_amplitude * factor[:, :1],
         )
 
-    def _phases(self, modes: Tensor) -> Tensor:
-        """W₁h as (T, U, B·V): with channels outermost, the layer is one matrix product per noise level."""
-        return self.weight_in @ self._transform(self.filter_in[:, :, None] * modes.flatten(2)[:, None]).flatten(2)
+    @cached_property
+    def _gain(self) -> Tensor:
+        """g_j = Σ_{c,d} W₂[c,j] mean_k(out_c in_d) W₁[j,d], as (T, U, 1)."""
+        overlap = self.filter_out @ self.filter_in.mT / self.lattice.volume
+        return (self.weight_out.mT @ overlap * self.weight_in).sum(-1, keepdim=True)
 
-    def _zero_activations(self, modes: Tensor) -> Tensor:
-        return torch.tanh(self.lattice.zero_mode(modes)[..., None] * self.zero_slope[:, None])
+    def _to_sites(self, modes: Tensor, filters: Tensor) -> Tensor:
+        """(T, C, B·V): with channels outermost, the site-wise layer is one matrix product per noise level."""
+        return self._transform(filters[:, :, None] * modes.flatten(2)[:, None]).flatten(2)
 
-    def _combine(self, modes: Tensor, activations: Tensor, zero: Tensor) -> Tensor:
-        channels = self._transform((self.weight_out @ activations).unflatten(2, (modes.shape[1], -1)))
-        result = (channels * self.filter_out[:, :, None]).sum(1).addcmul_(modes.flatten(2), self.filter_linear[:, None])
-        result[..., 0] += (zero * self.zero_amplitude[:, None]).sum(-1)
+    def _to_modes(self, channels: Tensor, filters: Tensor, modes: Tensor, zero: Tensor) -> Tensor:
+        """The sum of the filtered channels, of the linear filter on `modes`, and of `zero` in the zero mode."""
+        filtered = self._transform(channels.unflatten(2, (modes.shape[1], -1))) * filters[:, :, None]
+        result = filtered.sum(1).addcmul_(modes.flatten(2), self.filter_linear[:, None])
+        result[..., 0] += zero
         return result.view(modes.shape)
 
     def _transform(self, flat: Tensor) -> Tensor:

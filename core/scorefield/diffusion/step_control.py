@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 
-from scorefield.analysis.weights import effective_share, relative_weights
+from scorefield.analysis.weights import relative_weights
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.path import ReversePath, noises_from
+from scorefield.diffusion.probes import noise_with, stratified_normal
 from scorefield.diffusion.score import Diffusion
 from scorefield.ensemble import Floats
 from scorefield.errors import NumericalError
@@ -22,6 +23,8 @@ _STEEPEST_ORDER = 6
 """No solver's error is expected to fall faster, so counts that would fail even then are not tried."""
 _PILOT_SITES = {"spectral": 2**16, "unet": 2**9}
 """For the flow. The UNet's divergence costs a pass for each site."""
+_PILOT_WIDTH = 1.4
+"""Of the zero mode's noise. The flow errs most at the largest magnetizations, which a plain pilot would miss."""
 _PATH_PILOT_STEPS = (8, 32)
 _FEWEST_PATH_STEPS, _MOST_PATH_STEPS = 16, 512
 _PATH_VARIANCE = 0.01
@@ -84,10 +87,13 @@ class StepControl:
         """
         finer = self._flow_log_weights(scheme, 2 * count)
         error = (self._flow_log_weights(scheme, count) - finer) / (1 - 0.5 ** ODE_SOLVERS[scheme.solver].order)
-        ess, weights = effective_share(finer), relative_weights(finer)
-        # With few effective draws in the pilot, the weighted spread would collapse to nothing.
-        spread = max(float(error.std()), math.sqrt(np.cov(error, aweights=weights, ddof=0)))
-        bias = abs(float(np.average(error, weights=weights))) + spread / math.sqrt(len(finer) * ess)
+        drawn = np.exp((_PILOT_WIDTH**-2 - 1) * self._pilot_zero_modes.numpy().astype(float) ** 2 / 2)
+        weights = relative_weights(finer)
+        ess = np.average(weights, weights=drawn) ** 2 / np.average(weights**2, weights=drawn)
+        shares = drawn * weights / (drawn @ weights)
+        # With few effective draws in the pilot, the spread under the theory would collapse to nothing.
+        spread = math.sqrt(max(np.cov(error, aweights=each, ddof=0) for each in (drawn, shares)))
+        bias = float(abs(shares @ error) + 2 * spread * np.linalg.norm(shares))
         allowed_bias = _SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
         allowed_spread = _SHARE_OF_ERROR / math.sqrt(samples * ess)
         return bias, max(bias / max(allowed_bias, self._rounding), spread / max(allowed_spread, self._rounding))
@@ -101,9 +107,13 @@ class StepControl:
         wanted = slope / max(_PATH_VARIANCE, (fine - slope / more) / 10)
         return min(max(_FEWEST_PATH_STEPS, 16 * math.ceil(wanted / 16)), _MOST_PATH_STEPS)
 
-    def _weigh_flow(self, scheme: Scheme, steps: int) -> Floats:
+    @cached_property
+    def _pilot_zero_modes(self) -> torch.Tensor:
         size = self._pilot_size(_PILOT_SITES[self._diffusion.architecture.network])
-        noise = torch.randn((size, *self._lattice.shape), generator=seeded_generator(0, "pilot"))
+        return _PILOT_WIDTH * stratified_normal(size, seeded_generator(0, "pilot's zero modes"))
+
+    def _weigh_flow(self, scheme: Scheme, steps: int) -> Floats:
+        noise = noise_with(self._pilot_zero_modes, self._lattice, seeded_generator(0, "pilot"))
         return Flow(self._diffusion, steps, scheme).weigh(noise.to(self._lattice.device))[1].numpy(force=True)
 
     def _pilot_size(self, sites: int) -> int:

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 from scorefield.analysis.estimates import estimate
 from scorefield.analysis.weights import effective_share, relative_weights
 from scorefield.checkpoint import encode_checkpoint, read_checkpoint
+from scorefield.diffusion.matching import data_variance
 from scorefield.diffusion.model import Model
 from scorefield.diffusion.score import architecture_for
 from scorefield.diffusion.target import score_target
-from scorefield.diffusion.training import Training, data_variance
+from scorefield.diffusion.training import Training
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.errors import NumericalError
 from scorefield.files.atomic import atomic_path

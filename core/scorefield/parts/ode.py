@@ -20,7 +20,7 @@ Velocity = Callable[[float, Tensor], tuple[Tensor, Tensor]]
 """(σ, z) → dz/d ln σ, and its divergence for each point, or a single 0 where no density is wanted."""
 Score = Callable[[float, Tensor], Tensor]
 """(σ, x) → s."""
-_ZERO = torch.zeros((), dtype=torch.float64)
+ZERO = torch.zeros((), dtype=torch.float64)
 
 
 def velocity_of(score: Score, variances: Tensor) -> Velocity:
@@ -28,7 +28,7 @@ def velocity_of(score: Score, variances: Tensor) -> Velocity:
 
     def velocity(sigma: float, whitened: Tensor) -> tuple[Tensor, Tensor]:
         width = (variances + sigma**2).sqrt().to(whitened.dtype)
-        return -(sigma**2) / width * (score(sigma, whitened * width) + whitened / width), _ZERO
+        return -(sigma**2) / width * (score(sigma, whitened * width) + whitened / width), ZERO
 
     return velocity
 
@@ -94,7 +94,7 @@ class InScheduleTime(OdeSolver):
     """A method for any ODE, which takes this one as the schedule writes it."""
 
     def _solve(self, equation: Equation, start: Tensor, sigmas: Sequence[float]) -> Carried:
-        point = Carried(start * equation.stretch(sigmas[0], start), _ZERO)
+        point = Carried(start * equation.stretch(sigmas[0], start), ZERO)
         end, log_determinant = self._integrate(equation, point, equation.times(sigmas))
         return Carried(end / equation.stretch(sigmas[-1], end), log_determinant)
 
@@ -151,7 +151,7 @@ class ExponentialAdamsBashforth(OdeSolver):
     """With the Gaussian's part solved exactly, the flow is dz/dθ = v for θ = arctan(σ/√G). v is extended linearly."""
 
     def _solve(self, equation: Equation, start: Tensor, sigmas: Sequence[float]) -> Carried:
-        point, log_determinant = start, _ZERO
+        point, log_determinant = start, ZERO
         earlier: tuple[float, Tensor, Tensor, Tensor] | None = None
         for sigma, following in pairwise(sigmas):
             angle, turn = angle_and_turn(equation.variances, sigma, following)

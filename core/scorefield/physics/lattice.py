@@ -2,20 +2,23 @@
 
 import math
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
 
 _LARGEST_MERGED_AXES = 64
-_LONGEST_MATRIX_AXIS = 128
+_MOST_PRODUCTS_PER_SITE = 96
+"""Past this many multiplications, an FFT is faster than matrices."""
 
 
 class Lattice:
     """Sites, modes, and the transform between them, on one device.
 
-    Modes are those of the orthonormal Hartley transform along each axis, with kernel (cos + sin)(2πkx/L)/√L.
-    It diagonalises whatever depends on k through p̂² alone, as the Fourier transform does. But it is real and
-    its own inverse, so modes have the shape and dtype of fields, and each is one real degree of freedom.
+    Modes are those of the orthonormal Hartley transform, with kernel (cos + sin)(k·x)/√V: on a small lattice along
+    each axis in turn, and on a large one along all at once. Either diagonalises whatever depends on k through p̂²
+    alone, as the Fourier transform does. But it is real and its own inverse, so modes have the shape and dtype of
+    fields, and each is one real degree of freedom.
 
     Attributes:
         axes: The lattice's axes in a batch of fields (..., *shape).
@@ -40,20 +43,22 @@ class Lattice:
         self.shell_sizes: Tensor = sizes.to(device)
         self._by_shell = shell.flatten().argsort(stable=True).to(device)
 
-        self._factors = {
-            dtype: [(size, None if matrix is None else matrix.to(device, dtype)) for size, matrix in _factorise(shape)]
-            for dtype in (torch.float32, torch.float64)
+        groups = _merged_axes(shape)
+        small = sum(map(math.prod, groups)) <= _MOST_PRODUCTS_PER_SITE
+        matrices = [reduce(torch.kron, map(_hartley, group)) for group in groups if small]
+        self._matrices = {
+            dtype: [each.to(device, dtype) for each in matrices] for dtype in (torch.float32, torch.float64)
         }
 
     def transform(self, values: Tensor) -> Tensor:
         """Fields to modes, or modes to fields: (..., *shape) → (..., *shape)."""
+        if not (matrices := self._matrices[values.dtype]):
+            by_fft: Tensor = _HartleyByFft.apply(values, self.axes)  # type: ignore[no-untyped-call]
+            return by_fft
         result, stride = values, self.volume
-        for size, matrix in self._factors[values.dtype]:
-            stride //= size
-            if matrix is None:
-                spectrum = torch.fft.fft(result.reshape(-1, size, stride), dim=1, norm="ortho")
-                result = spectrum.real - spectrum.imag
-            elif stride == 1:
+        for matrix in matrices:
+            size, stride = len(matrix), stride // len(matrix)
+            if stride == 1:
                 result = result.reshape(-1, size) @ matrix
             else:
                 result = result.reshape(-1, size, stride)
@@ -76,21 +81,33 @@ class Lattice:
         return values[(..., *(None for _ in self.shape))]
 
 
-def _factorise(shape: tuple[int, ...]) -> list[tuple[int, Tensor | None]]:
-    """The transform as a product over groups of axes: each group's size and its matrix, or None for an FFT.
+class _HartleyByFft(torch.autograd.Function):
+    """The transform is its own transpose, which is faster than autograd's way back."""
 
-    Short axes are merged, because one product with a 64×64 matrix is faster than two with 8×8.
-    """
+    @staticmethod
+    def forward(context: Any, values: Tensor, axes: tuple[int, ...]) -> Tensor:
+        """Re F − Im F at k is Re F + Im F at −k, so the half of F that a real FFT gives is enough."""
+        context.axes, half = axes, torch.fft.rfftn(values, dim=axes, norm="ortho")
+        inner = half[..., 1 : (values.shape[-1] + 1) // 2]
+        mirrored = (inner.real + inner.imag).flip(axes)
+        for axis in axes[:-1]:
+            mirrored = mirrored.roll(1, axis)
+        return torch.cat([half.real - half.imag, mirrored], -1)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return _HartleyByFft.apply(gradients[0], context.axes), None  # type: ignore[no-untyped-call]
+
+
+def _merged_axes(shape: tuple[int, ...]) -> list[list[int]]:
+    """Short axes go together, because one product with a 64×64 matrix is faster than two with 8×8."""
     groups: list[list[int]] = []
     for extent in reversed(shape):
         if groups and extent * math.prod(groups[0]) <= _LARGEST_MERGED_AXES:
             groups[0].insert(0, extent)
         else:
             groups.insert(0, [extent])
-    return [
-        (math.prod(group), reduce(torch.kron, map(_hartley, group)) if group[0] <= _LONGEST_MATRIX_AXIS else None)
-        for group in groups
-    ]
+    return groups
 
 
 def _hartley(extent: int) -> Tensor:

@@ -53,7 +53,7 @@ class Objective(Spec):
 
 
 class Scheme(Spec):
-    """How noise is turned into draws. What is absent or None is the winner of `scorefield benchmark --phase lattice`."""
+    """How noise is turned into draws. What is absent or None is the winner of the benchmark's `lattice` phase."""
 
     mode: Mode = "ode"
     solver: Solver = "adams-moulton"

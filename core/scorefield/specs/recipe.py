@@ -1,6 +1,6 @@
 """How a model is trained: independent choices, and the presets that make them all."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
@@ -26,6 +26,8 @@ _PRESETS: dict[str, dict[str, Any]] = {
     }
 }
 _NETWORKS: dict[str, dict[str, Any]] = {"unet": {"channels": 16, "buffer": "sde", "fit_prior": False}}
+_POLISHED = ("default", "spectral", "cvsi")
+"""Any other method is chosen to see how it does by itself."""
 
 
 def _count(most: int) -> Any:
@@ -51,6 +53,10 @@ class Recipe(Objective):
     """Steps of that SDE."""
     fit_prior: StrictBool = True
     """Whether the zero mode's prior is fitted to the flow's weights."""
+    polish: StrictBool = True
+    """Whether the flow is then fitted to its own weights; by default only with the default network and target."""
+    score_updates: Annotated[int, Field(ge=2, le=10**8, multiple_of=2), NOT_BOOLEAN] = 600
+    """Updates of score matching, after which polishing takes over."""
     channels: Annotated[int, _count(256), NOT_BOOLEAN] = 6
     """Width of the network."""
     sigma_min: Annotated[float, Field(ge=1e-4, le=1), NOT_BOOLEAN] | None = None
@@ -80,7 +86,14 @@ class Recipe(Objective):
         # candidate of an `iw-` target has an enormous gradient.
         target = str(chosen.get("target", "cvsi"))
         clip = target.startswith("iw-") or (chosen.get("preset") == "paper" and target.endswith("cvsi"))
-        return {"clip": clip} | _NETWORKS.get(str(chosen.get("network")), {}) | chosen
+        polish = (chosen.get("preset", "default"), chosen.get("network", "spectral"), target) == _POLISHED
+        return {"clip": clip, "polish": polish} | _NETWORKS.get(str(chosen.get("network")), {}) | chosen
+
+    @model_validator(mode="after")
+    def _check_polish(self) -> Self:
+        if self.polish and self.network != "spectral":
+            raise ValueError("polishing needs the spectral network, whose divergence has a closed form")
+        return self
 
     def check_ensemble(self, given: bool) -> None:
         if given != self.target.startswith("d-"):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from scorefield.specs.base import Spec
 from scorefield.specs.parts import Grid, Mode, PreconditioningName, ScheduleName, Solver
@@ -28,6 +28,8 @@ class Architecture(Spec):
     preconditioning: PreconditioningName = "score"
     sigma_min: float = Field(gt=0)
     sigma_max: float = Field(gt=0)
+    polished_from: float | None = Field(default=None, gt=0)
+    """The σ at which the flow starts, if it has a polished copy of the network to itself."""
 
 
 class TrainingRecord(Spec):
@@ -42,7 +44,15 @@ class TrainingRecord(Spec):
     seed: int
     stopped_by: StoppedBy
     loss: float
-    recipe: Recipe = Recipe()
+    recipe: Recipe = Recipe(polish=False)
+    init: Theory | None = None
+    """The theory of the model that it started from, if any."""
+
+    @field_validator("recipe", mode="before")
+    @classmethod
+    def _fill_for_older_files(cls, given: Any) -> Any:
+        """Up to format version 2 nothing was polished."""
+        return {"polish": False} | given if isinstance(given, dict) else given
 
 
 class ModelHeader(Spec):

@@ -129,6 +129,14 @@ class TrainSettings(Recipe, Seeded):
         if theory != self.theory:
             raise InputError(f"the ensemble is of {theory}, and cannot train a model of {self.theory}")
 
+    def check_init(self, theory: Theory, recipe: Recipe) -> None:
+        """The spectral network's weights fit any theory, and the UNet's any of the same shape."""
+        for name in ("network", "channels", "preconditioning"):
+            if (theirs := getattr(recipe, name)) != (ours := getattr(self, name)):
+                raise InputError(f"the initial model has {name} = {theirs}, and this training has {ours}")
+        if self.network == "unet" and theory.shape != self.theory.shape:
+            raise InputError(f"the initial model is of {theory}, and a UNet fits only its own shape")
+
     @property
     def recipe(self) -> Recipe:
         return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})

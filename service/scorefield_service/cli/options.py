@@ -31,6 +31,12 @@ Target = Annotated[recipe.Target | None, _option(recipe.Recipe, "target", rich_h
 Data = Annotated[
     Path | None, typer.Option(metavar="FILE.h5", help="The data of a d- target.", rich_help_panel="Method")
 ]
+Init = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="MODEL", help="Start from a model of a smaller lattice or a nearby κ.", rich_help_panel="Method"
+    ),
+]
 _FINER = [name for name in recipe.Recipe.model_fields if name not in ("preset", "network", "target", "schedule")]
 Choices = Annotated[
     list[str] | None,

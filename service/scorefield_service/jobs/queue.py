@@ -52,7 +52,7 @@ class JobQueue:
             if earlier := self._submitted_with(idempotency_key, spec):
                 return earlier
             source = self._checked_source(spec)
-            theory = source.theory if source else spec.theory  # type: ignore[union-attr]
+            theory = getattr(spec, "theory", None) or source.theory  # type: ignore[union-attr]
             check_size(self._settings, theory, getattr(spec, "samples", 0))
             check_resolvable(theory)
             self._record(connection, job_id, spec, theory, source, idempotency_key)
@@ -152,6 +152,10 @@ class JobQueue:
         source: Entry
         if isinstance(spec, SampleSpec):
             source = self._catalogue.models.get(spec.model_id)
+        elif isinstance(spec, Trains) and spec.init_model_id:
+            source = model = self._catalogue.models.get(spec.init_model_id)
+            if model.training:
+                spec.check_init(model.theory, model.training.recipe)
         elif isinstance(spec, EstimateSpec | Trains) and spec.ensemble_id:
             source = self._catalogue.ensembles.get(spec.ensemble_id)
             if isinstance(spec, Trains):

@@ -77,9 +77,9 @@ class Stages:
 
     def _train(self, spec: Trains, model_id: str) -> TrainingRecord:
         def make(draft: Draft) -> None:
-            training = Training(
-                spec, self._turn.device, self._input(self._ensembles, spec.ensemble_id) if spec.ensemble_id else None
-            )
+            data = self._input(self._ensembles, spec.ensemble_id) if spec.ensemble_id else None
+            init = self._model(spec.init_model_id) if spec.init_model_id else None
+            training = Training(spec, self._turn.device, data, init)
             with threads_for(training.sites_per_update):
                 self._turn.drive(training, draft)
                 draft.file.write_bytes(training.finish().to_bytes())

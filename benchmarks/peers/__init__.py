@@ -1,0 +1,1 @@
+"""scorefield against bijx and blackjax, which come with the `peers` extra."""

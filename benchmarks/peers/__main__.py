@@ -1,0 +1,82 @@
+"""Runs each contestant in turn, in a process of its own, on the same action and cores. Prints a Markdown table."""
+
+import importlib
+import multiprocessing
+import os
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from typing import Annotated, Any
+
+import typer
+
+from benchmarks.peers.outcome import Outcome
+
+CONTESTS = {
+    "flow": ("flow", "bijx", 16, 20_000, 4, {}),
+    "hmc-16": ("hmc", "blackjax", 16, 100_000, 1, {"count": 64}),
+    "hmc-64": ("hmc", "blackjax", 64, 10_000, 2, {"count": 8}),
+}
+"""The sampler, the peer, L, the samples, the least ratio that is promised, and what only the peer is told."""
+COLUMNS = (
+    "L",
+    "Sampler",
+    "Settings",
+    "Compiling",
+    "Preparing",
+    "ESS",
+    "Worst z",
+    "Peak memory",
+    "Effective/s",
+    "Ratio",
+)
+
+
+def _run(module: str, sampler: str, arguments: dict[str, Any]) -> tuple[Outcome, float]:
+    outcome = getattr(importlib.import_module(f"benchmarks.peers.{module}"), sampler)(**arguments)
+    return outcome, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def apart(module: str, sampler: str, **arguments: Any) -> tuple[Outcome, float]:
+    """The outcome, and the process's peak MB on the host."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_run, module, sampler, arguments).result()
+
+
+def main(
+    contest: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(CONTESTS)}; by default all.")] = None,
+    seconds: Annotated[float, typer.Option(help="Of training, for each flow.")] = 240,
+    seed: int = 1,
+    device: Annotated[str, typer.Option(help="cpu, or cuda with JAX's CUDA plugin installed.")] = "cpu",
+) -> None:
+    """Exit with 1 if a ratio is below its floor, or if scorefield is over 4σ from the reference."""
+    os.environ["JAX_PLATFORMS"] = device.partition(":")[0]
+    print(f"| {' | '.join(COLUMNS)} |\n" + "| --- " * len(COLUMNS) + "|")
+    misses = []
+    for name in contest or CONTESTS:
+        sampler, peer, extent, samples, floor, told = CONTESTS[name]
+        shared = {"extent": extent, "samples": samples, "seed": seed} | (
+            {"seconds": seconds} if sampler == "flow" else {}
+        )
+        theirs, ours = apart(f"with_{peer}", sampler, **shared, **told), apart("ours", sampler, **shared, device=device)
+        for label, (outcome, megabytes) in ((peer, theirs), (f"scorefield {sampler}", ours)):
+            cells = [
+                extent,
+                label,
+                outcome.settings,
+                f"{outcome.compile_seconds:.1f} s",
+                f"{outcome.prepare_seconds:.1f} s",
+                f"{outcome.effective_samples / outcome.samples:.1%}",
+                f"{outcome.worst_z:.1f}",
+                f"{megabytes:,.0f} MB",
+                f"{outcome.rate:,.0f}",
+                f"{outcome.rate / theirs[0].rate:.1f}×",
+            ]
+            print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+        if ours[0].rate < floor * theirs[0].rate or ours[0].worst_z > 4:
+            misses.append(name)
+    if misses:
+        raise SystemExit(f"Missed: {', '.join(misses)}.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,37 @@
+"""scorefield with its defaults."""
+
+import time
+
+import torch
+
+import scorefield
+from benchmarks.peers.outcome import Outcome, critical, worst_z
+from scorefield.diffusion.sines import sines_and_cosines
+
+
+def _outcome(
+    ensemble: scorefield.Ensemble, settings: str, compiling: float, preparing: float, sampling: float
+) -> Outcome:
+    estimate = scorefield.estimate(ensemble)
+    if not estimate.reliable:
+        raise SystemExit(" ".join(estimate.problems))
+    z = worst_z(estimate.theory, estimate.observables)
+    return Outcome(settings, compiling, preparing, sampling, len(ensemble), estimate.effective_samples, z)
+
+
+def flow(extent: int, samples: int, seconds: float, seed: int, device: str) -> Outcome:
+    """Choosing the steps counts as sampling."""
+    started = time.perf_counter()
+    sines_and_cosines(torch.zeros(1, device=device))
+    compiling = time.perf_counter() - started
+    model = scorefield.train(critical(extent), max_seconds=seconds, seed=seed, device=device)
+    ensemble = scorefield.sample(model, samples, seed=seed)
+    record = ensemble.header.sampler
+    return _outcome(ensemble, f"{record.steps} Adams steps", compiling, model.training.seconds, record.seconds)
+
+
+def hmc(extent: int, samples: int, seed: int, device: str) -> Outcome:
+    ensemble = scorefield.run_hmc(critical(extent), samples, seed=seed, device=device)
+    record = ensemble.header.sampler
+    settings = f"{record.chains} chains, thinning {record.thinning}"
+    return _outcome(ensemble, settings, 0, record.warmup_seconds, record.seconds - record.warmup_seconds)

@@ -1,0 +1,153 @@
+"""Polishing: a copy of the score network is fitted to the weights that its flow gives.
+
+Score matching ties the velocity at each σ to the exact score there, which one site-wise layer cannot hold. The weights
+ask less: any velocity serves that ends at the theory. So the copy descends the path gradient of KL(q ‖ p),
+
+    ⟨(∇ ln q + ∇S)(φ) · ∂φ/∂θ⟩,
+
+whose noise vanishes with the variance of ln w. ∇ ln q is carried along the flow by ds/dt = −∇(s·v + ∇·v).
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from scorefield.analysis.weights import effective_share
+from scorefield.diffusion.annealing import Annealing
+from scorefield.diffusion.prior import TwoHumps
+from scorefield.diffusion.score import Diffusion
+from scorefield.diffusion.spectral import Activations, Coefficients
+from scorefield.diffusion.stage import Stage
+from scorefield.errors import NumericalError
+from scorefield.parts.grids import noise_grid
+from scorefield.parts.ode import ODE_SOLVERS, ZERO, Equation, Velocity
+from scorefield.parts.schedules import SCHEDULES
+from scorefield.runtime import State
+from scorefield.specs.parts import Scheme
+from scorefield.specs.settings import TrainSettings
+
+_SCHEME = Scheme(solver="adams-moulton")
+"""It evaluates once at each point of the grid, in order."""
+_START = 2.0
+"""The flow's first σ, over the width of the widest mode but the zero mode."""
+_ZERO_MODE_WIDTH = 1.3
+"""Of its noise, which teaches the tails. A perfect flow has no force on any draw, so these need no weights."""
+_SITES_PER_UPDATE = {"cpu": 2**11, "cuda": 2**16}
+_FEWEST_DRAWS, _MOST_DRAWS = 2, 64
+_ROUND_DRAWS = 256
+_LOSS_SHARE = 0.03
+_LARGEST_FORCE = 9.0
+"""A draw's squared force, over the running mean. Draws that start where the two vacua part have far more."""
+_CAP = 600
+_RATE = 5e-3
+
+
+class Polishing(Stage):
+    """Its loss is |∇ ln w|² in whitened modes.
+
+    The polished flow starts at less noise than the score's, where only the zero mode still stands out, and that mode
+    starts from two humps. So the flow need not part the two vacua, which would make it stiff.
+    """
+
+    def __init__(
+        self, model: Diffusion, settings: TrainSettings, zero_modes: Tensor, generator: torch.Generator
+    ) -> None:
+        """`zero_modes` are φ_0 of draws from the model so far."""
+        self._model, self._generator, self._variances = model, generator, model.variances.double()
+        self._lattice = lattice = model.action.lattice
+        zero, lowest = model.network.variances[:2].tolist()
+        start = min(model.architecture.sigma_max, _START * math.sqrt(max(1, lowest)))
+        model.add_polished(start)
+        self._humps = TwoHumps(zero_modes / math.sqrt(zero + start**2), start**2 / (zero + start**2))
+
+        # The same noise in the network's weights adds to the variance of ln w at every site.
+        rate = _RATE * min(1, 16 / math.sqrt(lattice.volume))
+        annealing = Annealing(
+            rate, settings.updates and settings.updates - settings.score_updates, settings.max_seconds, _CAP
+        )
+        super().__init__(_soap(nn.ModuleList([model.flow_network, self._humps])), annealing, lattice.device)
+
+        self._draws = max(_FEWEST_DRAWS, min(_SITES_PER_UPDATE[lattice.device.type] // lattice.volume, _MOST_DRAWS))
+        steps = min(max(12, round(2 * math.log2(lattice.volume)) - 2), 28)
+        self._sigmas = noise_grid(_SCHEME, self._variances, *model.flow_range, steps)
+        self._levels = model.variances.new_tensor(self._sigmas)
+        self._log_weights = self._variances.new_empty(0)
+
+    def update(self) -> None:
+        noise = torch.randn((self._draws, *self._lattice.shape), generator=self._generator, device=self._lattice.device)
+        self._lattice.zero_mode(noise).mul_(_ZERO_MODE_WIDTH)
+        end, force, log_weights = self.follow(noise)
+        squares = force.square().sum(self._lattice.axes)
+        if self.annealing.completed:
+            kept = (_LARGEST_FORCE * self.loss / squares).clamp(max=1)
+            force, squares = force * self._lattice.spread(kept.sqrt()), squares * kept
+        self.loss.lerp_(squares.mean(), max(_LOSS_SHARE, 1 / (1 + self.annealing.completed)))
+        self._descend((end * force).sum() / self._draws)
+
+        self._log_weights = torch.cat([self._log_weights, log_weights])
+        if len(self._log_weights) >= _ROUND_DRAWS:
+            self._close_round()
+
+    def conclude(self) -> None:
+        self._model.prior.become(self._humps)
+
+    def follow(self, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From noise (N, *shape): the flow's whitened end, with its graph; −∇ ln w there; and ln w plus a constant."""
+        model, lattice = self._model, self._lattice
+        coefficients = iter(model.velocity(self._levels).unbind())
+        visited: list[tuple[Coefficients, Activations]] = []
+
+        def velocity(_: float, point: Tensor) -> tuple[Tensor, Tensor]:
+            current = next(coefficients)
+            visited.append((current, current.activations(point)))
+            return current.value(point, visited[-1][1]), ZERO
+
+        def score_velocity(_: float, score: Tensor) -> tuple[Tensor, Tensor]:
+            current, activations = visited.pop(0)
+            return -current.pull_back(score, activations), current.divergence(activations)
+
+        start, zero_modes = noise[None].clone(), self._humps(lattice.zero_mode(noise))
+        lattice.zero_mode(start).copy_(zero_modes)
+        end, _ = self._solve(velocity, start)
+        with torch.no_grad():
+            score, scale = -noise[None], model.variances.sqrt()
+            lattice.zero_mode(score).copy_(self._humps.score(zero_modes))
+            score, log_determinant = self._solve(score_velocity, score)
+            log_start = self._humps.log_density(zero_modes) - noise.double().flatten(1)[:, 1:].square().sum(1) / 2
+            log_weights = log_determinant[0] - log_start - model.action.of_modes(scale * end[0])
+            return end, (score + scale * model.action.mode_gradient(scale * end))[0], log_weights
+
+    def state(self) -> State:
+        return super().state() | {"humps": self._humps.state_dict(), "log_weights": self._log_weights}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._humps.load_state_dict(state["humps"])
+        self._log_weights = state["log_weights"]
+
+    def _solve(self, velocity: Velocity, start: Tensor) -> tuple[Tensor, Tensor]:
+        equation = Equation(velocity, self._variances, SCHEDULES[_SCHEME.schedule])
+        return ODE_SOLVERS[_SCHEME.solver](equation, start, self._sigmas)
+
+    def _close_round(self) -> None:
+        log_weights, self._log_weights = self._log_weights, self._log_weights[:0]
+        if not log_weights.isfinite().all():
+            raise NumericalError(f"polishing has diverged after {self.annealing.completed} updates")
+        self.ess, self.ess_draws = effective_share(log_weights.numpy(force=True)), len(log_weights)
+
+
+def _soap(learner: nn.Module) -> torch.optim.Optimizer:
+    """Adam in the eigenbases of each layer's gradients. Here that more than halves the variance of ln w."""
+    from pytorch_optimizer import SOAP
+
+    parameters = list(learner.requires_grad_(True).parameters())
+    soap = SOAP(parameters, betas=(0.9, 0.99), weight_decay=0, max_precondition_dim=512, precondition_1d=True)
+
+    def lay_out_bases_by_rows(*_: object) -> None:
+        """As a checkpoint does, so that a resumed training rounds alike."""
+        for state in soap.state.values():
+            state["Q"] = [basis.contiguous() if len(basis) else basis for basis in state["Q"]]
+
+    soap.register_step_post_hook(lay_out_bases_by_rows)
+    return soap
