@@ -76,7 +76,7 @@ def batches_at_once(device: torch.device) -> int:
 
 
 def map_batches(function: Callable[[torch.Tensor], _Result], batches: Sequence[torch.Tensor]) -> list[_Result]:
-    """Without gradients. On a CPU each batch has a thread to itself, so it stays in one cache and waits for no other."""
+    """Without gradients. On a CPU each batch has its own thread, so it stays in one cache and waits for no other."""
     function, threads = torch.no_grad()(function), min(len(batches), batches_at_once(batches[0].device))
     if threads == 1:
         return [function(batch) for batch in batches]

@@ -94,3 +94,11 @@ def test_training_moves_between_devices(tmp_path):
             training.advance()
         file.write_bytes(encode_checkpoint(training.state()))
     assert training.finish().training.ess > 0.98
+
+
+def test_hmc_with_cluster_updates_goes_on_exactly(tmp_path):
+    cpu, fields = torch.device("cpu"), []
+    chosen = HmcSettings(theory=scorefield.Theory(shape=(40,), kappa=0.8, lambda_=0.1), samples=201, seed=1)
+    whole = scorefield.run_hmc(**dict(chosen), device=cpu, on_batch=lambda batch: fields.append(batch.fields))
+    assert whole.header.sampler.clusters
+    assert_same_ensemble(*interrupted(lambda: HmcRun(chosen, cpu), cpu, tmp_path / "checkpoint", 30), whole, fields)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import scorefield
 from benchmarks.reference import REFERENCE
@@ -14,6 +15,7 @@ from scorefield.hmc.integrator import LEAPFROG, OMELYAN, PhasePoint
 from scorefield.hmc.kernel import Chains, Kernel
 from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
 from scorefield.physics.action import Action
+from scorefield.physics.clusters import ClusterFlips
 from tests import exact
 from tests.theories import CPU, CRITICAL, FREE, TINY, normal, theories
 
@@ -78,7 +80,7 @@ def test_a_trajectory_that_ends_in_nan_is_a_rejected_divergence():
     assert not outcome.acceptance.any()
     assert torch.equal(following.modes.abs(), chains.modes.abs())
 
-    warmup = Warmup(kernel, adapt_mass=False)
+    warmup = Warmup(kernel, accelerate=False)
     warmup.observe(following, outcome)
     assert 0 < warmup.kernel.step_size < 25
 
@@ -91,7 +93,7 @@ def test_warm_up_recovers_from_a_start_far_from_equilibrium():
     assert not outcome.divergent.any()  # a drop in energy, however large
     assert (outcome.acceptance == 1).all()
 
-    warmup = Warmup(initial_kernel(action, plain=False), adapt_mass=True)
+    warmup = Warmup(initial_kernel(action, plain=False), accelerate=True)
     while not warmup.done:
         chains, outcome = warmup.kernel(chains, jitter.random(), generator)
         warmup.observe(chains, outcome)
@@ -167,3 +169,24 @@ def test_the_count_of_samples_is_exact_and_a_seed_repeats_them(samples):
     assert len(first) == samples
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3,), (2, 3)])
+def test_cluster_updates_give_the_signs_their_exact_law(shape, device):
+    action, volume = Action(Theory(shape=shape, kappa=0.3, lambda_=0.1), device), math.prod(shape)
+    sizes, generator = (0.3 + normal(*shape).abs()).float().to(device), torch.Generator(device).manual_seed(1)
+    fields, flips = sizes.expand(20_000, *shape), ClusterFlips(action)
+    for _ in range(20):
+        fields = flips(fields, generator)
+    assert torch.equal(fields.abs(), sizes.expand_as(fields))
+    for signs in (states := torch.cartesian_prod(*[torch.tensor([-1, 1], device=device)] * volume).view(-1, *shape)):
+        expected = float((-action(signs * sizes) - (-action(states * sizes)).logsumexp(0)).exp())
+        count = int((fields == signs * sizes).flatten(1).all(1).sum())
+        assert stats.binomtest(count, len(fields), expected).pvalue > 1e-3 / len(states)
+
+
+def test_slow_chains_get_cluster_updates_and_stay_right():
+    theory = Theory(shape=(32, 32), kappa=0.2705, lambda_=0.022)
+    estimate = scorefield.estimate(scorefield.run_hmc(theory, 4000, seed=1, device="cpu"))
+    assert (estimate.reliable, estimate.diagnostics["clusters"]) == (True, True)
+    assert max(map(abs, REFERENCE[theory].z_scores(estimate).values())) < 4

@@ -6,6 +6,7 @@ from hypothesis import example, given
 from scorefield import InputError, Theory
 from scorefield.physics.action import Action
 from scorefield.physics.lattice import Lattice
+from scorefield.physics.measurements import measure
 from scorefield.physics.vacuum import domain_walls
 from scorefield.runtime import full_precision, resolve_device
 from tests import exact
@@ -99,3 +100,11 @@ def test_a_large_lattices_transform_is_hartleys_and_so_is_its_gradient(shape):
     spectrum, modes = torch.fft.fftn(fields, dim=lattice.axes, norm="ortho"), lattice.transform(fields)
     torch.testing.assert_close(modes, spectrum.real - spectrum.imag)
     torch.testing.assert_close(torch.autograd.grad(modes.square().sum() / 2, fields)[0], fields)
+
+
+@given(theories)
+def test_the_virials_are_their_definitions(theory):
+    action, fields = Action(theory, CPU), normal(3, *theory.shape)
+    gradient, axes, measured = action.gradient(fields), action.lattice.axes, measure(action, fields)
+    torch.testing.assert_close(measured["virial"], (fields * gradient).mean(axes))
+    torch.testing.assert_close(measured["zero_mode_virial"], fields.mean(axes) * gradient.sum(axes))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 _SPACING = 1 / 128
 _REACH = 6.0
+_HALVINGS = 10
 _NODE_QUANTILES = (0, 0.003, 0.008, 0.02, 0.04, 0.08, 0.15, 0.25, 0.4, 0.55, 0.68, 0.78, 0.86, 0.92, 0.96, 0.99)
 _DRAWS_PER_NODE = 5
 _RESCALINGS = 8
@@ -23,21 +24,22 @@ class ZeroModePrior(nn.Module):
     """
 
     knots: Tensor
-    """f at u = 0, `_SPACING`, …, `_REACH`. Beyond that, its last piece goes on."""
+    """f at the `nodes`. Beyond them, its last piece goes on."""
+    nodes: Tensor
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
-        self.register_buffer("knots", _grid(_REACH, _SPACING).to(device))
+        self.register_buffer("nodes", _nodes().to(device), persistent=False)
+        self.register_buffer("knots", self.nodes.clone())
+        self.register_load_state_dict_pre_hook(_refine_older_knots)
 
     def forward(self, normal: Tensor) -> tuple[Tensor, Tensor]:
         """z_0 = f(u) and ln f′(u), in float64."""
-        return _odd_interpolation(normal.double(), _grid(_REACH, _SPACING).to(normal.device), self.knots)
+        return _odd_interpolation(normal.double(), self.nodes, self.knots)
 
     def inverse(self, zero_modes: Tensor) -> tuple[Tensor, Tensor]:
         """u = f⁻¹(z_0) and ln f′(u), in float64."""
-        normal, log_slope = _odd_interpolation(
-            zero_modes.double(), self.knots, _grid(_REACH, _SPACING).to(zero_modes.device)
-        )
+        normal, log_slope = _odd_interpolation(zero_modes.double(), self.knots, self.nodes)
         return normal, -log_slope
 
     def become(self, humps: "TwoHumps") -> None:
@@ -82,6 +84,18 @@ class TwoHumps(nn.Module):
         return (self.centre * (self.centre * zero_modes / variance).tanh() - zero_modes) / variance
 
 
+def _nodes() -> Tensor:
+    """Evenly spaced u, and more toward 0, where f leaps across the gap between two vacua."""
+    return torch.cat([_grid(_REACH, _SPACING), 1.5 * _SPACING / 2 ** (_grid(_HALVINGS, 0.5))]).sort().values
+
+
+def _refine_older_knots(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
+    """Up to format version 2 there were only the evenly spaced nodes. The function stays the same."""
+    even, knots = _grid(_REACH, _SPACING), state.get(f"{prefix}knots")
+    if knots is not None and knots.shape == even.shape:
+        state[f"{prefix}knots"] = _odd_interpolation(_nodes(), even, knots.cpu())[0]
+
+
 def _cell_centres() -> Tensor:
     return _grid(2 * _REACH, _SPACING / 2)[1:] - _SPACING / 4
 
@@ -89,7 +103,7 @@ def _cell_centres() -> Tensor:
 def _knots_for(log_density: Tensor) -> Tensor:
     """From a density at the cells' centres, by tail probabilities, which keep their precision far out."""
     log_tail = log_density.flip(0).logcumsumexp(0).flip(0)
-    normal_log_tail = torch.special.log_ndtr(-_grid(_REACH, _SPACING))
+    normal_log_tail = torch.special.log_ndtr(-_nodes())
     edges = _cell_centres() - _SPACING / 4
     return _odd_interpolation(normal_log_tail[0] - normal_log_tail, log_tail[0] - log_tail, edges)[0]
 

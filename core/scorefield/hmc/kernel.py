@@ -9,6 +9,7 @@ from torch import Tensor
 
 from scorefield.hmc.integrator import Integrator, PhasePoint
 from scorefield.physics.action import Action
+from scorefield.physics.clusters import ClusterFlips
 from scorefield.physics.signs import SignSweep
 
 DIVERGENT_ENERGY = 1000.0
@@ -55,6 +56,8 @@ class Kernel:
     """Trajectory lengths are uniform from half to one and a half times this."""
     sweep: SignSweep | None = None
     """Follows each trajectory, in a theory whose single sites have two wells."""
+    clusters: ClusterFlips | None = None
+    """Likewise, where trajectories alone are slow."""
     slack: float = 0.0
     """Share of the kinetic energy that ΔH may reach unpunished. Only 0 is exact; warm-up starts with more."""
 
@@ -80,8 +83,10 @@ class Kernel:
             torch.where(lattice.spread(accepted), end.gradient, chains.gradient).mul_(sign),
             torch.where(accepted, end_action, chains.action),
         )
-        if self.sweep:
-            fields = self.sweep(lattice.transform(following.modes), generator)
+        if updates := [update for update in (self.sweep, self.clusters) if update]:
+            fields = lattice.transform(following.modes)
+            for update in updates:
+                fields = update(fields, generator)
             following = Chains.at(self.action, lattice.transform(fields))
         return following, Outcome(acceptance, energy_change > DIVERGENT_ENERGY)
 

@@ -40,7 +40,7 @@ class HmcRun:
         warming = max(self._chain_count, _FEWEST_CHAINS, min(fitting, 16))
         with full_precision():
             self._chains = initial_chains(self.action, warming, self._generator)
-        self._warmup = Warmup(initial_kernel(self.action, settings.plain), adapt_mass=not settings.plain)
+        self._warmup = Warmup(initial_kernel(self.action, settings.plain), accelerate=not settings.plain)
 
         self._stored = 0
         self._trajectories = 0
@@ -106,6 +106,7 @@ class HmcRun:
             thinning=self._thinning,
             step_size=self._warmup.kernel.step_size,
             trajectory_length=self._warmup.kernel.length,
+            clusters=bool(self._warmup.kernel.clusters),
             warmup_trajectories=self._warmup.trajectories,
             warmup_converged=self._warmup.converged,
             trajectories=trajectories,

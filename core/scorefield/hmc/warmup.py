@@ -11,6 +11,7 @@ from scorefield.analysis.chains import autocorrelation_time, split_r_hat
 from scorefield.hmc.integrator import LEAPFROG, OMELYAN
 from scorefield.hmc.kernel import Chains, Kernel, Outcome
 from scorefield.physics.action import Action
+from scorefield.physics.clusters import ClusterFlips
 from scorefield.physics.signs import SignSweep
 from scorefield.physics.vacuum import bare_mass, classical_minimum, domain_walls
 from scorefield.runtime import State
@@ -27,6 +28,8 @@ _FIRST_STEP = 0.3
 _NEGLIGIBLE_WALLS = 1e-3
 _TWO_WELLS = 0.5
 """The λ from which a single site's potential, (1 − 2λ)φ² + λφ⁴, has a barrier."""
+_SLOW = {"cpu": 3.5, "cuda": 50}
+"""The τ_int from which cluster updates pay. A GPU runs dozens of trajectories while the host does one of them."""
 _ACCEPTANCE = {LEAPFROG: 0.8, OMELYAN: 0.88}
 _VARIANCE_OVER_FOLDED = 1 / (1 - 2 / math.pi)
 """Var(x)/Var(|x|) for a centred Gaussian."""
@@ -86,18 +89,18 @@ class Warmup:
     """Tunes a kernel from the trajectories that it is shown, in windows of doubling length.
 
     The first window repeats until chains have settled, with steps small enough for the worst placed of them. Each
-    later one ends by updating the mass, until a window is long against τ_int and its chains agree. The kernel is
-    then frozen.
+    later one ends by updating the mass, and adding cluster updates if chains are slow, until a window is long against
+    τ_int and its chains agree. The kernel is then frozen. Without `accelerate`, only the step size is tuned.
     """
 
-    def __init__(self, kernel: Kernel, adapt_mass: bool) -> None:
+    def __init__(self, kernel: Kernel, accelerate: bool) -> None:
         self.kernel = replace(kernel, slack=_SETTLING_SLACK)
         self.trajectories = 0
         self.done = False
         self.converged = False
         self.autocorrelation_time = 0.5
         """The worse τ_int of |m| and S in the last window, in trajectories."""
-        self._adapt_mass = adapt_mass
+        self._accelerate = accelerate
         self._windows = 0
         self._window = Window(_SETTLING)
 
@@ -118,13 +121,15 @@ class Warmup:
         series = {"zero_modes": window.zero_modes, "actions": window.actions}
         return {
             "kernel": {"mass": kernel.mass, "step_size": kernel.step_size, "slack": kernel.slack},
+            "clusters": bool(kernel.clusters),
             "counts": [self.trajectories, self._windows],
             "outcome": [self.done, self.converged, self.autocorrelation_time],
             "window": vars(window) | {name: values and torch.stack(values) for name, values in series.items()},
         }
 
     def restore(self, state: State) -> None:
-        self.kernel = replace(self.kernel, **state["kernel"])
+        clusters = ClusterFlips(self.kernel.action) if state["clusters"] else None
+        self.kernel = replace(self.kernel, **state["kernel"], clusters=clusters)
         self.trajectories, self._windows = state["counts"]
         self.done, self.converged, self.autocorrelation_time = state["outcome"]
         window = state["window"]
@@ -167,10 +172,12 @@ class Warmup:
         if self.done:
             step_size = math.exp(np.mean(window.log_step_sizes[window.length // 2 :]))
             self.kernel = replace(self.kernel, step_size=step_size)
-        elif self._adapt_mass:
+        elif self._accelerate:
             # A step size that had to be tiny for the old mass would grow back only slowly.
             step_size = max(self.kernel.step_size, _FIRST_STEP)
             self.kernel = replace(self.kernel, mass=self._estimate_mass(window), step_size=step_size)
+            if self._windows >= _FEWEST_WINDOWS and self.autocorrelation_time > _SLOW[self.kernel.mass.device.type]:
+                self.kernel = replace(self.kernel, clusters=ClusterFlips(self.kernel.action))
 
     def _still_falling(self, window: Window) -> bool:
         """Whether a chain's action has dropped by far more than its fluctuations, which are about √V."""

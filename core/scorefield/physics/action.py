@@ -34,7 +34,7 @@ class Action:
         """S of each field, (...), always in float64."""
         fields = fields.double()
         squared, lambda_ = fields.square(), self.theory.lambda_
-        hopping = fields * sum(fields.roll(1, axis) for axis in self.lattice.axes)
+        hopping = fields * reduce(torch.add, (fields.roll(1, axis) for axis in self.lattice.axes))
         density = squared * (lambda_ * squared + (1 - 2 * lambda_)) - 2 * self.theory.kappa * hopping
         return density.sum(self.lattice.axes)
 

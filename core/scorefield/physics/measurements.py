@@ -6,21 +6,25 @@ from torch import Tensor
 
 from scorefield.ensemble import INDEPENDENT, SUMMARY, Batch
 from scorefield.physics.action import Action
+from scorefield.physics.vacuum import bare_mass
 
 
 def measure(action: Action, fields: Tensor) -> dict[str, Tensor]:
     """Measurements of fields (N, *shape), each (N,) in float64.
 
     Integration by parts gives the two virials, φ·∇S/V and φ_0 ∂S/∂φ_0, a mean of exactly 1 in any theory.
+    They need no gradient: φ·∇S = 2S + 2λΣφ⁴, and Σ_x ∂S/∂φ_x = K_0 Σφ + 4λΣφ³.
     """
-    fields, axes = fields.double(), action.lattice.axes
-    gradient, magnetization = action.gradient(fields), fields.mean(axes)
+    fields, lambda_, volume = fields.double(), action.theory.lambda_, action.lattice.volume
+    density, sites = action(fields) / volume, fields.flatten(1)
+    magnetization, squares = sites.mean(1), sites.square()
+    cubes, fourths = (torch.linalg.vecdot(squares, other) / volume for other in (sites, squares))
     return {
         "magnetization": magnetization,
-        "action_density": action(fields) / action.lattice.volume,
-        "phi_squared": fields.square().mean(axes),
-        "virial": (fields * gradient).mean(axes),
-        "zero_mode_virial": magnetization * gradient.sum(axes),
+        "action_density": density,
+        "phi_squared": squares.mean(1),
+        "virial": 2 * (density + lambda_ * fourths),
+        "zero_mode_virial": volume * magnetization * (bare_mass(action.theory) * magnetization + 4 * lambda_ * cubes),
     }
 
 

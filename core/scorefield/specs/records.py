@@ -72,6 +72,8 @@ class HmcRecord(Spec):
     thinning: int
     step_size: float
     trajectory_length: float
+    clusters: bool = False
+    """Whether a cluster update followed each trajectory."""
     warmup_trajectories: int
     """Per chain."""
     warmup_converged: bool
