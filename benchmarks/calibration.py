@@ -17,7 +17,7 @@ STRONG = scorefield.Theory(shape=(16, 16), kappa=0.3307, lambda_=0.5)
 def groups(samples: int) -> Iterator[tuple[str, scorefield.Theory, Callable[..., scorefield.Ensemble]]]:
     for theory in (CRITICAL, BROKEN, STRONG):
         yield "HMC", theory, partial(scorefield.run_hmc, theory, samples)
-    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (CRITICAL, 2400), (BROKEN, 100), (STRONG, 400)):
+    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (CRITICAL, 1200), (BROKEN, 100), (STRONG, 400)):
         model = scorefield.train(theory, updates=updates, seed=0)
         yield f"{updates} updates", theory, partial(scorefield.sample, model, samples)
 

@@ -18,7 +18,7 @@ def main(extent: int = 4, samples: int = 2000, seed: int = 1, device: str | None
     with tempfile.TemporaryDirectory() as folder:
         study = scorefield.run_study(theory, samples, preset="paper", seed=seed, device=device, out=folder)
         model = scorefield.load_model(Path(folder, "model.safetensors"), device)
-    others = [{"weights": "path", "steps": 8}] + ([{"weights": "flow"}] if extent == 4 else [])
+    others = [{"weights": "path", "steps": 8}] + ([{"solver": "rk4", "grid": "shifted-log"}] if extent == 4 else [])
     estimates = [study.diffusion]
     estimates += [scorefield.estimate(scorefield.sample(model, samples, seed=seed + 1, **each)) for each in others]
 

@@ -72,7 +72,7 @@ class Recipe(Objective):
     candidates: Annotated[int, _count(2**16), NOT_BOOLEAN] = 64
     """The K of an `iw-` target."""
     learning_rate: Annotated[float, Field(gt=0, le=1), NOT_BOOLEAN] | None = None
-    """Adam's peak rate; by default 0.004, or half of that for a UNet on up to 16 sites."""
+    """The peak rate of score matching; by default 0.004, or half of that for a UNet on up to 16 sites."""
     averaging: Annotated[float, Field(gt=0, le=1), NOT_BOOLEAN] = 0.03
     """Share of each update in the moving average of the weights, which is what draws and is kept: 1 − α_EMA."""
 
