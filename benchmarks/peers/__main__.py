@@ -13,8 +13,8 @@ from benchmarks.peers.outcome import Outcome
 
 CONTESTS = {
     "flow": ("flow", "bijx", 16, 20_000, 4, {}),
-    "hmc-16": ("hmc", "blackjax", 16, 100_000, 1, {"count": 64}),
-    "hmc-64": ("hmc", "blackjax", 64, 10_000, 2, {"count": 8}),
+    "hmc-16": ("hmc", "blackjax", 16, 100_000, 1, {"counts": (16, 64, 256)}),
+    "hmc-64": ("hmc", "blackjax", 64, 10_000, 2, {"counts": (4, 16)}),
 }
 """The sampler, the peer, L, the samples, the least ratio that is promised, and what only the peer is told."""
 COLUMNS = (

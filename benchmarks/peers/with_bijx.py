@@ -53,8 +53,8 @@ def flow(
     kernel: int = 9,
     features: int = 8,
     steps: int = 8,
-    batch: int = 16,
-    rate: float = 0.01,
+    batch: int = 8,
+    rate: float = 0.02,
 ) -> Outcome:
     theory, compiler, keys = critical(extent), Compiler(), nnx.Rngs(seed)
     graph, parameters, rest = nnx.split(Flow(theory, kernel, features, steps, seed), nnx.Param, ...)

@@ -1,4 +1,4 @@
-"""blackjax's HMC with jittered lengths, at the best integrator, step size and length that a search finds."""
+"""blackjax's HMC with jittered lengths, at the best number of chains, integrator, step size and length that a search finds."""
 
 import math
 import time
@@ -71,8 +71,14 @@ def effective_samples(series: dict[str, np.ndarray]) -> float:
     return series["action_density"].size / (2 * worse)
 
 
-def hmc(extent: int, samples: int, seed: int, count: int) -> Outcome:
+def hmc(extent: int, samples: int, seed: int, counts: tuple[int, ...]) -> Outcome:
     compiler, started, trials = Compiler(), time.perf_counter(), []
+
+    def seconds_per_chain(count):
+        chains = Chains(extent, count, "mclachlan", seed, compiler)
+        return min(chains.run(1, 0.1, 2.0)[2] for _ in range(5)) / count
+
+    count = min(counts, key=seconds_per_chain)
     for integrator, target in INTEGRATORS.items():
         chains = Chains(extent, count, integrator, seed, compiler)
         step_size = chains.tuned_step_size(target, extent * LENGTHS_OVER_EXTENT[0])

@@ -38,6 +38,8 @@ def read_checkpoint(path: Path, device: torch.device) -> State:
     with CHECKPOINT_FORMAT.reading(path, str(path)), safe_open(path, framework="pt") as file:
         metadata = file.metadata() or {}
         CHECKPOINT_FORMAT.check(metadata, str(path))
+        if int(metadata["format_version"]) < CHECKPOINT_FORMAT.version:
+            raise InputError(f"{path} is from an earlier release, whose unfinished work this one cannot go on with")
         text, tensors = metadata["state"], {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
         if metadata["sha256"] != _checksum(text, tensors):
             raise InputError(f"{path} is damaged: its content does not match its checksum")

@@ -71,7 +71,7 @@ def test_a_lattice_case_counts_only_within_the_bound_on_bias(model, monkeypatch)
     euler, rk4, path = (result.figures for result in lattice.with_rates(results))
     assert euler["effective_per_second"] == 0 < min(rk4["effective_per_second"], path["effective_per_second"])
     assert euler["bias"] > rk4["bias"]
-    assert rk4["steps"] == model.step_control.choose(Scheme(solver="rk4", grid="log"), 10_000).count
+    assert rk4["steps"] == model.step_control.choose(Scheme(solver="rk4", schedule="mixed", grid="log"), 10_000).count
     assert "Biased at 256 steps: euler/mixed/log." in lattice.summary(results)
 
 
@@ -105,6 +105,9 @@ def test_results_survive_refusals_and_a_failing_case(tmp_path, monkeypatch):
     with pytest.raises(NumericalError, match="finite"):
         scorefield.run_benchmark("oracle", tmp_path, resume=True)
     assert scorefield.load_benchmark("oracle", tmp_path) == kept
+    hollow = kept.model_copy(update={"phase": "learned", "results": [CaseResult(case=learned.CASES[0], figures={})]})
+    with pytest.raises(InputError, match="lack the figure"):
+        scorefield.summarise_benchmark(hollow)
     (tmp_path / "learned.json").write_text("{")
     for phase, reason in (("learned", "damaged"), ("lattice", "run the phase first")):
         with pytest.raises(InputError, match=reason):

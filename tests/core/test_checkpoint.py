@@ -47,6 +47,7 @@ def test_training_goes_on_exactly(recipe, device, tmp_path):
 
 def test_a_timed_training_keeps_its_length_and_its_spent_time(tmp_path):
     chosen, cpu = TrainSettings(theory=CRITICAL, max_seconds=1, seed=1), torch.device("cpu")
+    assert Training(chosen, cpu).progress.completed == 0  # a worker asks before the first update
     resumed = interrupted(lambda: Training(chosen, cpu), cpu, tmp_path / "checkpoint", every=7)[0].finish()
     repeated = scorefield.train(CRITICAL, updates=resumed.training.updates, seed=1, device=cpu)
     assert (resumed.training.stopped_by, resumed.training.ess) == ("max_seconds", repeated.training.ess)
@@ -72,6 +73,14 @@ def test_sampling_goes_on_exactly(model, tmp_path):
     whole = scorefield.sample(model, 5000, seed=1, on_batch=lambda batch: fields.append(batch.fields))
     resumed = interrupted(lambda: SamplingRun(model, chosen), torch.device("cpu"), tmp_path / "checkpoint", every=1)
     assert_same_ensemble(*resumed, whole, fields)
+
+
+def test_an_earlier_releases_checkpoint_is_refused(tmp_path):
+    (tmp_path / "checkpoint").write_bytes(
+        encode_checkpoint({}).replace(b'"format_version":"2"', b'"format_version":"1"')
+    )
+    with pytest.raises(scorefield.InputError, match="earlier release"):
+        read_checkpoint(tmp_path / "checkpoint", torch.device("cpu"))
 
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):

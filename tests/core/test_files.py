@@ -77,6 +77,15 @@ def test_a_stored_unet_still_gives_the_paths_that_were_stored_with_it():
     np.testing.assert_allclose(again.summary["log_weight"], stored.summary["log_weight"], atol=1e-3)
 
 
+def test_a_stored_polished_model_still_gives_the_draws_that_were_stored_with_it():
+    model = scorefield.load_model(STORED / "polished-v3.safetensors")
+    stored = scorefield.load_ensemble(STORED / "draws-v3.h5")
+    choices = stored.header.sampler.model_dump(include={"solver", "schedule", "grid", "steps"})
+    again = scorefield.sample(model, len(stored), **choices, seed=stored.header.seed)
+    assert model.header.architecture.polished_from
+    np.testing.assert_allclose(again.summary["log_weight"], stored.summary["log_weight"], atol=1e-3)
+
+
 def test_memory_does_not_hold_the_fields(tmp_path):
     theory = Theory(shape=(32, 32), kappa=0.1, lambda_=0)
     scorefield.run_hmc(theory, 8, seed=1)  # imports would count otherwise

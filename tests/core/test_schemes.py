@@ -73,3 +73,9 @@ def test_a_solver_that_has_one_mode_implies_its_weights(default):
     assert [SampleSettings(**each).scheme(default, "ve").mode for each in choices] == ["ode", "ode", "sde", "sde"]
     with pytest.raises(ValidationError, match=r"rk4 solves the ODE \(flow weights\), and not the SDE \(path weights\)"):
         SampleSettings(weights="path", solver="rk4")
+
+
+def test_a_grid_that_leaps_over_the_whole_flow_has_not_converged():
+    wide = scorefield.train(CRITICAL, updates=100, sigma_max=1000, seed=1)
+    leaping = scorefield.sample(wide, 200, solver="euler", schedule="edm", grid="uniform", steps=2, seed=1)
+    assert not leaping.header.sampler.converged

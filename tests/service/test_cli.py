@@ -48,11 +48,11 @@ def test_the_papers_choices_reach_the_library(run, ensemble_file):
 
 
 def test_schedules_and_solvers_reach_the_library(run):
-    method = "--schedule vp --set times=log-snr --solver ddim --eta 0.5 --grid karras --steps 4"
+    method = "--schedule cosine --set times=uniform --solver ddim --eta 0.5 --grid karras --steps 4"
     study = json.loads(run(f"run {THEORY} {method} --updates 2 --samples 20 --json")[1])
-    assert [study["training"]["recipe"][name] for name in ("schedule", "times")] == ["vp", "log-snr"]
+    assert [study["training"]["recipe"][name] for name in ("schedule", "times")] == ["cosine", "uniform"]
     drawn = [study["diffusion"]["diagnostics"][name] for name in ("weights", "schedule", "solver", "eta", "grid")]
-    assert drawn == ["path", "vp", "ddim", 0.5, "karras"]
+    assert drawn == ["path", "cosine", "ddim", 0.5, "karras"]
     status, _, err = run(f"run {THEORY} --solver rk4 --weights path")
     assert (status, err) == (2, "Error: rk4 solves the ODE (flow weights), and not the SDE (path weights)\n")
 

@@ -40,7 +40,9 @@ _GRIDS = get_args(Grid)
 _OTHER_SCHEDULES = [name for name in get_args(ScheduleName) if name != DEFAULT_SCHEDULE]
 _SCHEMES = [
     *combinations(mode=["ode"], solver=ODE_SOLVERS, schedule=[DEFAULT_SCHEDULE], grid=_GRIDS),
-    *combinations(mode=["ode"], solver=["adams-moulton"], schedule=_OTHER_SCHEDULES, grid=("uniform", "shifted-log")),
+    *combinations(
+        mode=["ode"], solver=["adams-moulton"], schedule=_OTHER_SCHEDULES, grid=("linear-log", "shifted-log")
+    ),
     *combinations(mode=["sde"], solver=SDE_SOLVERS, schedule=[DEFAULT_SCHEDULE], grid=_GRIDS),
     *combinations(mode=["sde"], solver=["ancestral"], schedule=("edm", "cosine"), grid=["uniform"]),
 ]

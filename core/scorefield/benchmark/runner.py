@@ -78,7 +78,10 @@ def summarise_benchmark(report: BenchmarkReport) -> str:
     heading = (
         f"{len(report.results)} of {report.cases} {report.phase} cases, on {report.device} with seed {report.seed}."
     )
-    blocks = _PHASES[report.phase].summary(report.results) if report.results else []
+    try:
+        blocks = _PHASES[report.phase].summary(report.results) if report.results else []
+    except KeyError as error:
+        raise InputError(f"the results lack the figure {error}, so they are damaged or another release's") from error
     return "\n\n".join(filter(None, [heading, *blocks]))
 
 

@@ -64,5 +64,7 @@ class Annealing:
             return self.total
         if self._max_seconds is None:
             return int(self._cap)
+        if not self.completed:
+            return 0
         share = (_SHARE_OF_BUDGET * self._max_seconds - seconds_before) / (seconds_if_half_way - seconds_before)
-        return round(min(self._cap, 2 * self.completed * max(1, share))) if self.completed else 0
+        return round(min(self._cap, 2 * self.completed * max(1, share)))

@@ -27,7 +27,7 @@ from scorefield.runtime import State
 from scorefield.specs.parts import Scheme
 from scorefield.specs.settings import TrainSettings
 
-_SCHEME = Scheme(solver="adams-moulton")
+_SCHEME = Scheme(solver="adams-moulton", schedule="vp", grid="uniform")
 """It evaluates once at each point of the grid, in order."""
 _START = 2.0
 """The flow's first σ, over the width of the widest mode but the zero mode."""

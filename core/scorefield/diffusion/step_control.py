@@ -19,6 +19,7 @@ from scorefield.runtime import full_precision, seeded_generator
 from scorefield.specs.parts import Scheme
 
 STEP_COUNTS = (2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256, 384, 512)
+_TRUSTED = Scheme(mode="ode")
 _STEEPEST_ORDER = 6
 """No solver's error is expected to fall faster, so counts that would fail even then are not tried."""
 _PILOT_SITES = {"spectral": 2**16, "unet": 2**9}
@@ -81,12 +82,14 @@ class StepControl:
     def _judge(self, scheme: Scheme, count: int, samples: int) -> tuple[float, float]:
         """The bias of ln Z, and the largest bias over its bound: a quarter of the statistical error, or rounding.
 
-        Δ is the error of the pilot's ln w, by Richardson's rule from n and 2n steps. The bias of ln Z is ⟨Δ⟩, and its
+        Δ is the error of the pilot's ln w, by Richardson's rule for the default. The bias of ln Z is ⟨Δ⟩, and its
         statistical error √((1/ESS − 1)/N). The bias of an observable O is Cov(O, Δ), at most std(O) std(Δ), and its
         statistical error std(O)/√(N·ESS).
         """
-        finer = self._flow_log_weights(scheme, 2 * count)
-        error = (self._flow_log_weights(scheme, count) - finer) / (1 - 0.5 ** ODE_SOLVERS[scheme.solver].order)
+        finer = self._reference(scheme, count, samples)
+        error = self._flow_log_weights(scheme, count) - finer
+        if scheme == _TRUSTED:
+            error /= 1 - 0.5 ** ODE_SOLVERS[scheme.solver].order
         drawn = np.exp((_PILOT_WIDTH**-2 - 1) * self._pilot_zero_modes.numpy().astype(float) ** 2 / 2)
         weights = relative_weights(finer)
         ess = np.average(weights, weights=drawn) ** 2 / np.average(weights**2, weights=drawn)
@@ -97,6 +100,12 @@ class StepControl:
         allowed_bias = _SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
         allowed_spread = _SHARE_OF_ERROR / math.sqrt(samples * ess)
         return bias, max(bias / max(allowed_bias, self._rounding), spread / max(allowed_spread, self._rounding))
+
+    def _reference(self, scheme: Scheme, count: int, samples: int) -> Floats:
+        """Another scheme is not held against itself: on a poor grid, n and 2n steps can both leap over the flow."""
+        return self._flow_log_weights(
+            _TRUSTED, 2 * (count if scheme == _TRUSTED else self.choose(_TRUSTED, samples).count)
+        )
 
     def _find_path_steps(self, scheme: Scheme) -> int:
         """With n steps, ln w has about the variance v + c/n. Enough that c/n is 0.01, or a tenth of v."""

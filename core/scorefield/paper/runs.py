@@ -25,11 +25,10 @@ from scorefield.files.ensemble_file import read_configurations
 from scorefield.paper.plan import Plan, Point, Trial
 from scorefield.physics.action import Action
 from scorefield.runtime import derive_seed, seeded_generator, threads_for
-from scorefield.specs.parts import Scheme
 from scorefield.specs.recipe import Recipe, Target
 from scorefield.specs.records import TrainingRecord
 from scorefield.specs.results import Estimate, Measured
-from scorefield.specs.settings import TrainSettings
+from scorefield.specs.settings import SampleSettings, TrainSettings
 from scorefield.tasks import free_energy, run_hmc, sample
 
 BIN_EDGES = np.linspace(-3, 3, 61)
@@ -176,7 +175,7 @@ class Runs:
         if model.diffusion.default_weights == "path":
             return sample(model, draws, seed=seed)
         with suppress(NumericalError):
-            if model.step_control.choose(Scheme(), draws, most=_MOST_FLOW_STEPS).converged:
+            if model.step_control.choose(model.scheme(SampleSettings()), draws, most=_MOST_FLOW_STEPS).converged:
                 return sample(model, draws, seed=seed)
         return sample(model, draws, weights="path", steps=_PATH_STEPS, seed=seed)
 

@@ -58,7 +58,7 @@ class Scheme(Spec):
     mode: Mode = "ode"
     solver: Solver = "adams-moulton"
     schedule: ScheduleName = DEFAULT_SCHEDULE
-    grid: Grid = "uniform"
+    grid: Grid = "linear-log"
     eta: Eta | None = None
     """DDIM's share of fresh noise: 0 in the ODE, and by default 1 in the SDE."""
 
@@ -69,7 +69,7 @@ class Scheme(Spec):
             return given
         given = {name: value for name, value in given.items() if value is not None}
         if stochastic := given.get("mode") == "sde":
-            given = {"solver": "ancestral", "grid": "linear-log"} | given
+            given = {"solver": "ancestral"} | given
         elif given.get("schedule", DEFAULT_SCHEDULE) != DEFAULT_SCHEDULE:
             given = {"grid": "shifted-log"} | given
         return {"eta": float(stochastic)} | given if given.get("solver") == "ddim" else given
