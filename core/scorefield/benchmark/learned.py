@@ -66,10 +66,8 @@ def run(case: Case, seed: int, device: torch.device) -> Figures:
     seed, target = derive_seed(seed, f"replica {case['replica']}"), targets.target("mixture", device)
     choices = {name: case[name] for name in ("schedule", "times", "prediction")}
     objective = Objective(**choices, weighting="edm", preconditioning="edm")
-    model, generator = (
-        PlaneDenoiser(objective, target.variance, seeded_generator(seed, "weights")),
-        seeded_generator(seed, "training", device),
-    )
+    model = PlaneDenoiser(objective, target.variance, seeded_generator(seed, "weights"))
+    generator = seeded_generator(seed, "training", device)
     losses, seconds = timed(lambda: fit(model, model.loss, target.draw(_EXAMPLES, generator).float(), generator))
     return judge_draws(model.score, target, case | _SAMPLER, _DRAWS, seed) | {
         "excess_denoising_error": excess_denoising_error(model.score, target, seed),

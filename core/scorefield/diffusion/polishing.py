@@ -63,9 +63,8 @@ class Polishing(Stage):
 
         # The same noise in the network's weights adds to the variance of ln w at every site.
         rate = _RATE * min(1, 16 / math.sqrt(lattice.volume))
-        annealing = Annealing(
-            rate, settings.updates and settings.updates - settings.score_updates, settings.max_seconds, _CAP
-        )
+        updates = settings.updates and settings.updates - settings.score_updates
+        annealing = Annealing(rate, updates, settings.max_seconds, _CAP)
         super().__init__(_soap(nn.ModuleList([model.flow_network, self._humps])), annealing, lattice.device)
 
         self._draws = max(_FEWEST_DRAWS, min(_SITES_PER_UPDATE[lattice.device.type] // lattice.volume, _MOST_DRAWS))

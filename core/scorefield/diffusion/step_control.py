@@ -53,10 +53,8 @@ class StepControl:
     def __init__(self, diffusion: Diffusion) -> None:
         self._diffusion, self._lattice = diffusion, diffusion.action.lattice
         self._rounding = _ROUNDING_PER_SITE * self._lattice.volume
-        self._flow_log_weights, self._path_steps = (
-            lru_cache(256)(self._weigh_flow),
-            lru_cache(16)(self._find_path_steps),
-        )
+        self._flow_log_weights = lru_cache(256)(self._weigh_flow)
+        self._path_steps = lru_cache(16)(self._find_path_steps)
 
     @full_precision()
     def choose(self, scheme: Scheme, samples: int, given: int | None = None, most: int | None = None) -> Steps:
@@ -103,9 +101,8 @@ class StepControl:
 
     def _reference(self, scheme: Scheme, count: int, samples: int) -> Floats:
         """Another scheme is not held against itself: on a poor grid, n and 2n steps can both leap over the flow."""
-        return self._flow_log_weights(
-            _TRUSTED, 2 * (count if scheme == _TRUSTED else self.choose(_TRUSTED, samples).count)
-        )
+        steps = count if scheme == _TRUSTED else self.choose(_TRUSTED, samples).count
+        return self._flow_log_weights(_TRUSTED, 2 * steps)
 
     def _find_path_steps(self, scheme: Scheme) -> int:
         """With n steps, ln w has about the variance v + c/n. Enough that c/n is 0.01, or a tenth of v."""

@@ -40,7 +40,7 @@ class Training:
         self._model.requires_grad_(False)
         if init:
             settings.check_init(init.theory, init.training.recipe)
-            copy_weights(init.diffusion.network, self._model.network)
+            _copy_weights(init.diffusion.network, self._model.network)
         self._generator = seeded_generator(settings.seed, "training", device)
         data = TrainingData(ensemble, settings) if ensemble else None
         self._matching = ScoreMatching(self._model, settings, data, self._generator)
@@ -65,10 +65,8 @@ class Training:
 
     @property
     def progress(self) -> Progress:
-        stage, expected = (
-            self._stage,
-            self._stage.annealing.expected_total(self._stage_started, self._seconds_if_half_way),
-        )
+        stage = self._stage
+        expected = stage.annealing.expected_total(self._stage_started, self._seconds_if_half_way)
         return Progress(
             stage="training",
             completed=self._updates,
@@ -139,15 +137,16 @@ class Training:
         settings = self._settings
         if not settings.polish or self._stage is not self._matching:
             return False
-        return (
-            settings.updates > settings.score_updates if settings.updates else self._stage.annealing.stopped_by == "cap"
-        )
+        if settings.updates:
+            return settings.updates > settings.score_updates
+        return self._stage.annealing.stopped_by == "cap"
 
     def _start_polishing(self) -> None:
+        started = time.perf_counter()
         self._stage = Polishing(self._model, self._settings, self._matching.zero_modes, self._generator)
-        self._stage_started = self._seconds
         if self._init and self._init.diffusion.polished:
-            copy_weights(self._init.diffusion.polished, self._model.flow_network)
+            _copy_weights(self._init.diffusion.polished, self._model.flow_network)
+        self._stage_started = self._seconds = self._seconds + time.perf_counter() - started
 
     def _final_draws(self, updates: int) -> int:
         """In proportion to the updates, so that a short training also ends quickly."""
@@ -175,7 +174,7 @@ class Training:
 
 
 @torch.no_grad()
-def copy_weights(source: torch.nn.Module, destination: torch.nn.Module) -> None:
+def _copy_weights(source: torch.nn.Module, destination: torch.nn.Module) -> None:
     """Leaves the destination the variances of its own theory."""
     for old, new in zip(source.parameters(), destination.parameters(), strict=True):
         new.copy_(old)

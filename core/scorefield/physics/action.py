@@ -41,7 +41,7 @@ class Action:
     def of_modes(self, modes: Tensor) -> Tensor:
         """S from the modes φ_k, (...), always in float64."""
         modes, sites = modes.double(), self.lattice.axes[0]
-        quartic = self.lattice.transform(modes).square_().square_().sum(self.lattice.axes)
+        quartic = self.lattice.to_columns(modes).square_().square_().sum(0).view(modes.shape[:sites])
         return modes.square().flatten(sites) @ self.quadratic.flatten() / 2 + self.theory.lambda_ * quartic
 
     def gradient(self, fields: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ class Action:
 
     def mode_gradient(self, modes: Tensor) -> Tensor:
         """∂S/∂φ_k = K_k φ_k + 4λ (φ³)_k, from the modes φ_k."""
-        cubed = self.lattice.transform(self.lattice.transform(modes).pow_(3))
+        cubed = self.lattice.from_columns(self.lattice.to_columns(modes).pow_(3)).view(modes.shape)
         return cubed.mul_(4 * self.theory.lambda_).addcmul_(self._quadratic_as[modes.dtype], modes)
 
     @cached_property

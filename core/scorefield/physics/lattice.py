@@ -65,6 +65,25 @@ class Lattice:
                 result = torch.bmm(matrix.expand(len(result), size, size), result)
         return result.reshape(values.shape)
 
+    def to_columns(self, modes: Tensor) -> Tensor:
+        """The fields of modes (..., *shape) as the columns of a (V, N) matrix.
+
+        For work site by site this is faster than `transform`: each axis comes to the front in one plain product.
+        """
+        if not (matrices := self._matrices[modes.dtype]):
+            return self.transform(modes).reshape(-1, self.volume).T
+        for matrix in reversed(matrices):
+            modes = matrix @ modes.reshape(-1, len(matrix)).T
+        return modes.view(self.volume, -1)
+
+    def from_columns(self, columns: Tensor) -> Tensor:
+        """The inverse of `to_columns`: (V, N) → (N, *shape)."""
+        if not (matrices := self._matrices[columns.dtype]):
+            return self.transform(columns.T.reshape(-1, *self.shape))
+        for matrix in matrices:
+            columns = columns.reshape(len(matrix), -1).T @ matrix
+        return columns.view(-1, *self.shape)
+
     def shell_mean(self, values: Tensor) -> Tensor:
         """Average a function of the modes over each shell: (*shape) → (shells,)."""
         # Unlike index_add, a segmented sum is deterministic on CUDA too.
