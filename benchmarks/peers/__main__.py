@@ -12,7 +12,7 @@ import typer
 from benchmarks.peers.outcome import Outcome
 
 CONTESTS = {
-    "flow": ("flow", "bijx", 16, 20_000, 4, {}),
+    "flow": ("flow", "bijx", 16, 20_000, 4, {"seconds": 240}),
     "hmc-16": ("hmc", "blackjax", 16, 100_000, 1, {"counts": (16, 64, 256)}),
     "hmc-64": ("hmc", "blackjax", 64, 10_000, 2, {"counts": (4, 16)}),
 }
@@ -44,7 +44,6 @@ def apart(module: str, sampler: str, **arguments: Any) -> tuple[Outcome, float]:
 
 def main(
     contest: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(CONTESTS)}; by default all.")] = None,
-    seconds: Annotated[float, typer.Option(help="Of training, for each flow.")] = 240,
     seed: int = 1,
     device: Annotated[str, typer.Option(help="cpu, or cuda with JAX's CUDA plugin installed.")] = "cpu",
 ) -> None:
@@ -54,9 +53,7 @@ def main(
     misses = []
     for name in contest or CONTESTS:
         sampler, peer, extent, samples, floor, told = CONTESTS[name]
-        shared = {"extent": extent, "samples": samples, "seed": seed} | (
-            {"seconds": seconds} if sampler == "flow" else {}
-        )
+        shared = {"extent": extent, "samples": samples, "seed": seed}
         theirs, ours = apart(f"with_{peer}", sampler, **shared, **told), apart("ours", sampler, **shared, device=device)
         for label, (outcome, megabytes) in ((peer, theirs), (f"scorefield {sampler}", ours)):
             cells = [

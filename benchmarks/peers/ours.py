@@ -19,12 +19,12 @@ def _outcome(
     return Outcome(settings, compiling, preparing, sampling, len(ensemble), estimate.effective_samples, z)
 
 
-def flow(extent: int, samples: int, seconds: float, seed: int, device: str) -> Outcome:
+def flow(extent: int, samples: int, seed: int, device: str) -> Outcome:
     """Choosing the steps counts as sampling."""
     started = time.perf_counter()
     sines_and_cosines(torch.zeros(1, device=device))
     compiling = time.perf_counter() - started
-    model = scorefield.train(critical(extent), max_seconds=seconds, seed=seed, device=device)
+    model = scorefield.train(critical(extent), seed=seed, device=device)
     ensemble = scorefield.sample(model, samples, seed=seed)
     record = ensemble.header.sampler
     return _outcome(ensemble, f"{record.steps} Adams steps", compiling, model.training.seconds, record.seconds)

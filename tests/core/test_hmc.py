@@ -13,7 +13,7 @@ from benchmarks.reference import REFERENCE
 from scorefield import Theory
 from scorefield.hmc.integrator import LEAPFROG, OMELYAN, PhasePoint
 from scorefield.hmc.kernel import Chains, Kernel
-from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
+from scorefield.hmc.warmup import _SLOW, Warmup, initial_chains, initial_kernel
 from scorefield.physics.action import Action
 from scorefield.physics.clusters import ClusterFlips
 from tests import exact
@@ -156,11 +156,18 @@ def test_sites_behind_high_barriers_follow_the_ising_model(shape, kappa, device)
     exact.assert_agrees(estimate, exact.ising_limit(theory))
 
 
-def test_chains_whose_domain_walls_cannot_move_are_refused():
-    estimate = scorefield.estimate(
-        scorefield.run_hmc(Theory(shape=(300,), kappa=0.85, lambda_=0.1), 2000, thinning=1, seed=1)
-    )
+WALLED = Theory(shape=(300,), kappa=0.85, lambda_=0.1)
+
+
+def test_chains_whose_domain_walls_cannot_move_are_refused(monkeypatch):
+    monkeypatch.setitem(_SLOW, "cpu", math.inf)
+    estimate = scorefield.estimate(scorefield.run_hmc(WALLED, 2000, thinning=1, seed=1, device="cpu"))
     assert any("disagree" in problem for problem in estimate.problems)
+
+
+def test_cluster_updates_move_those_walls():
+    estimate = scorefield.estimate(scorefield.run_hmc(WALLED, 4000, seed=1, device="cpu"))
+    exact.assert_agrees(estimate, exact.transfer_matrix(WALLED))
 
 
 @pytest.mark.parametrize("samples", [1, 7, 1003])
