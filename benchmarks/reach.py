@@ -16,7 +16,7 @@ ROWS = {
     "64": (scorefield.Theory(shape=(64, 64), kappa=0.2705, lambda_=0.022), 45, 0.50),
 }
 """A theory, its minutes of training, and the least ESS that is promised."""
-COLUMNS = ("Theory", "Training", "Draws", "ESS", "From HMC", "Steps", "Worst z")
+COLUMNS = ("Theory", "Training", "Draws", "ESS", "From HMC", "Worst z")
 
 
 def main(
@@ -42,7 +42,6 @@ def main(
             f"{samples:,}",
             f"{draws.ess:.2%}",
             f"{study.ess_from_hmc or 0:.2%}",
-            draws.diagnostics["steps"],
             f"{worst:.1f}",
         ]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)

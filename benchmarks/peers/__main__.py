@@ -1,19 +1,15 @@
 """Runs each contestant in turn, in a process of its own, on the same action and cores. Prints a Markdown table."""
 
-import importlib
-import multiprocessing
 import os
-import resource
-from concurrent.futures import ProcessPoolExecutor
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from benchmarks.peers.outcome import Outcome
+from benchmarks.peers.isolation import apart
 
 CONTESTS = {
     "flow": ("flow", "bijx", 16, 20_000, 4, {"seconds": 240}),
-    "hmc-16": ("hmc", "blackjax", 16, 100_000, 1, {"counts": (16, 64, 256)}),
+    "hmc-16": ("hmc", "blackjax", 16, 400_000, 1, {"counts": (16, 64, 256)}),
     "hmc-64": ("hmc", "blackjax", 64, 10_000, 2, {"counts": (4, 16)}),
 }
 """The sampler, the peer, L, the samples, the least ratio that is promised, and what only the peer is told."""
@@ -29,17 +25,6 @@ COLUMNS = (
     "Effective/s",
     "Ratio",
 )
-
-
-def _run(module: str, sampler: str, arguments: dict[str, Any]) -> tuple[Outcome, float]:
-    outcome = getattr(importlib.import_module(f"benchmarks.peers.{module}"), sampler)(**arguments)
-    return outcome, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def apart(module: str, sampler: str, **arguments: Any) -> tuple[Outcome, float]:
-    """The outcome, and the process's peak MB on the host."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_run, module, sampler, arguments).result()
 
 
 def main(

@@ -1,4 +1,4 @@
-"""blackjax's HMC with jittered lengths, at the best number of chains, integrator, step size and length that a search finds."""
+"""blackjax's HMC with jittered lengths, at the chains, integrator, step size and length that a search finds best."""
 
 import math
 import time

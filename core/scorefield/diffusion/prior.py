@@ -31,7 +31,7 @@ class ZeroModePrior(nn.Module):
         super().__init__()
         self.register_buffer("nodes", _nodes().to(device), persistent=False)
         self.register_buffer("knots", self.nodes.clone())
-        self.register_load_state_dict_pre_hook(_refine_older_knots)
+        self.register_load_state_dict_pre_hook(_refine_older_knots)  # type: ignore[no-untyped-call]
 
     def forward(self, normal: Tensor) -> tuple[Tensor, Tensor]:
         """z_0 = f(u) and ln f′(u), in float64."""
