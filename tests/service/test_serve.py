@@ -24,7 +24,7 @@ def assert_no_worker_is_left(data_dir):
 def test_the_example_prints_its_table_and_ctrl_c_stops_everything(start, tmp_path):
     server = start("serve", "--example", "--port", 0, "--data-dir", tmp_path)
     server.expect("Still serving")
-    server.expect(r"training [\d,]+/2,400, ESS")
+    server.expect(r"training [\d,]+/1,200, ESS")
     server.expect(r"8×8, κ = 0.2705, λ = 0.022")
     server.expect(r"abs_magnetization +0\.9\d+\(\d\d\) +0\.9\d+\(\d\d\) +[+-]\d\.\d")
 

@@ -29,7 +29,7 @@ class Flow:
         self.diffusion, scheme = diffusion, scheme or Scheme(mode="ode")
         self.lattice = lattice = diffusion.action.lattice
         variances = diffusion.variances.double()
-        self._sigmas = noise_grid(scheme, variances, *diffusion.flow_range, steps)
+        self._sigmas = noise_grid(scheme, diffusion.action.gaussian_variances, *diffusion.flow_range, steps)
         self._scale = variances.sqrt()
         self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
         velocity_at = lru_cache(max(2, _CACHED_SITES // lattice.volume))(

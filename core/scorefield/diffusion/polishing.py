@@ -39,7 +39,7 @@ _ROUND_DRAWS = 256
 _LOSS_SHARE = 0.03
 _LARGEST_FORCE = 9.0
 """A draw's squared force, over the running mean. Draws that start where the two vacua part have far more."""
-_CAP = 600
+POLISHING_CAP = 600
 _RATE = 5e-3
 
 
@@ -64,7 +64,7 @@ class Polishing(Stage):
         # The same noise in the network's weights adds to the variance of ln w at every site.
         rate = _RATE * min(1, 16 / math.sqrt(lattice.volume))
         updates = settings.updates and settings.updates - settings.score_updates
-        annealing = Annealing(rate, updates, settings.max_seconds, _CAP)
+        annealing = Annealing(rate, updates, settings.max_seconds, POLISHING_CAP)
         super().__init__(_soap(nn.ModuleList([model.flow_network, self._humps])), annealing, lattice.device)
 
         self._draws = max(_FEWEST_DRAWS, min(_SITES_PER_UPDATE[lattice.device.type] // lattice.volume, _MOST_DRAWS))

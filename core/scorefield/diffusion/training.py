@@ -11,7 +11,7 @@ from scorefield.diffusion.data import TrainingData
 from scorefield.diffusion.matching import ROUND_STEPS, ScoreMatching
 from scorefield.diffusion.model import Model
 from scorefield.diffusion.path import ReversePath, noises_from
-from scorefield.diffusion.polishing import Polishing
+from scorefield.diffusion.polishing import POLISHING_CAP, Polishing
 from scorefield.diffusion.probes import PROBE_STEPS, probe
 from scorefield.diffusion.score import Diffusion, architecture_for
 from scorefield.diffusion.stage import Stage
@@ -67,6 +67,8 @@ class Training:
     def progress(self) -> Progress:
         stage = self._stage
         expected = stage.annealing.expected_total(self._stage_started, self._seconds_if_half_way)
+        if self._settings.polish and stage is self._matching and expected == self._settings.score_updates:
+            expected += POLISHING_CAP
         return Progress(
             stage="training",
             completed=self._updates,
