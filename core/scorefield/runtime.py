@@ -78,10 +78,11 @@ def batches_at_once(device: torch.device) -> int:
 def map_batches(function: Callable[[torch.Tensor], _Result], batches: Sequence[torch.Tensor]) -> list[_Result]:
     """Without gradients. On a CPU each batch has its own thread, so it stays in one cache and waits for no other."""
     function, threads = torch.no_grad()(function), min(len(batches), batches_at_once(batches[0].device))
-    if threads == 1:
-        return [function(batch) for batch in batches]
-    with threads_for(1), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, batches))
+    with threads_for(1):  # for a lone batch too, so that rounding does not depend on the number of threads
+        if threads == 1:
+            return [function(batch) for batch in batches]
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(function, batches))
 
 
 @contextmanager
