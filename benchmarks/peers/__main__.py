@@ -9,8 +9,8 @@ from benchmarks.peers.isolation import apart
 
 CONTESTS = {
     "flow": ("flow", "bijx", 16, 20_000, 4, {"seconds": 240}),
-    "hmc-16": ("hmc", "blackjax", 16, 400_000, 1, {"counts": (16, 64, 256)}),
-    "hmc-64": ("hmc", "blackjax", 64, 10_000, 2, {"counts": (4, 16)}),
+    "hmc-16": ("hmc", "blackjax", 16, 400_000, 1, {"counts": (16, 64, 256), "trial_length": 400}),
+    "hmc-64": ("hmc", "blackjax", 64, 15_000, 2, {"counts": (8, 16), "trial_length": 600}),
 }
 """The sampler, the peer, L, the samples, the least ratio that is promised, and what only the peer is told."""
 COLUMNS = (

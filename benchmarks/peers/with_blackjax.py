@@ -71,7 +71,8 @@ def effective_samples(series: dict[str, np.ndarray]) -> float:
     return series["action_density"].size / (2 * worse)
 
 
-def hmc(extent: int, samples: int, seed: int, counts: tuple[int, ...]) -> Outcome:
+def hmc(extent: int, samples: int, seed: int, counts: tuple[int, ...], trial_length: int) -> Outcome:
+    """Trials of `trial_length` trajectories must be long against τ_int, or they favour short trajectories."""
     compiler, started, trials = Compiler(), time.perf_counter(), []
 
     def seconds_per_chain(count):
@@ -83,7 +84,7 @@ def hmc(extent: int, samples: int, seed: int, counts: tuple[int, ...]) -> Outcom
         chains = Chains(extent, count, integrator, seed, compiler)
         step_size = chains.tuned_step_size(target, extent * LENGTHS_OVER_EXTENT[0])
         for length in (extent * share for share in LENGTHS_OVER_EXTENT):
-            _, series, seconds = chains.run(math.ceil(samples / 4 / count / TRAJECTORIES), step_size, length)
+            _, series, seconds = chains.run(math.ceil(trial_length / TRAJECTORIES), step_size, length)
             trials.append((effective_samples(series) / seconds, integrator, step_size, length, chains))
     _, integrator, step_size, length, chains = max(trials, key=lambda trial: trial[0])
     preparing = time.perf_counter() - started - compiler.seconds

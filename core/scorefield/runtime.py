@@ -1,8 +1,10 @@
 """Where and how tensor code runs: the device, the precision of products, and seeded generators."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -16,6 +18,7 @@ State = dict[str, Any]
 _SITES_PER_THREAD = 2**14
 _MOST_BATCHES_AT_ONCE = 8
 """Past this, they would only wait for the interpreter's lock."""
+_Batch = TypeVar("_Batch")
 _Result = TypeVar("_Result")
 
 
@@ -75,14 +78,21 @@ def batches_at_once(device: torch.device) -> int:
     return min(torch.get_num_threads(), _MOST_BATCHES_AT_ONCE) if device.type == "cpu" else 1
 
 
-def map_batches(function: Callable[[torch.Tensor], _Result], batches: Sequence[torch.Tensor]) -> list[_Result]:
+def map_batches(
+    function: Callable[[_Batch], _Result], batches: Sequence[_Batch], device: torch.device
+) -> list[_Result]:
     """Without gradients. On a CPU each batch has its own thread, so it stays in one cache and waits for no other."""
-    function, threads = torch.no_grad()(function), min(len(batches), batches_at_once(batches[0].device))
+    function, threads = torch.no_grad()(function), batches_at_once(device)
     with threads_for(1):  # for a lone batch too, so that rounding does not depend on the number of threads
-        if threads == 1:
+        if min(threads, len(batches)) == 1:
             return [function(batch) for batch in batches]
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(function, batches))
+        return list(_pool(threads, os.getpid()).map(function, batches))
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since a new thread has to fault in all its memory again. A forked process needs its own."""
+    return ThreadPoolExecutor(threads)
 
 
 @contextmanager

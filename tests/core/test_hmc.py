@@ -47,6 +47,18 @@ def test_integrators_have_their_stated_order(integrator):
     assert math.log2(coarse / fine) == pytest.approx(integrator.order, abs=0.02)
 
 
+def test_chains_in_groups_are_independent_and_alike_with_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr("scorefield.hmc.kernel._SITES_PER_GROUP", 64)
+    summaries = []
+    for threads in (1, 3):
+        monkeypatch.setattr("scorefield.runtime.batches_at_once", lambda _, threads=threads: threads)
+        ensemble = scorefield.run_hmc(FREE[1], 4000, chains=13, seed=1, device="cpu")
+        summaries.append(ensemble.summary)
+    assert summaries[0].tobytes() == summaries[1].tobytes()
+    assert len(np.unique(summaries[0]["magnetization"][-13:] ** 2)) == 13
+    assert_agrees(scorefield.estimate(ensemble), free_field(FREE[1]))
+
+
 def assert_free_variances(kernel, theory, trajectories):
     """Start 4,000 chains at zero, and test every mode's variance at the end."""
     generator, jitter = torch.Generator(kernel.mass.device).manual_seed(0), np.random.default_rng(0)

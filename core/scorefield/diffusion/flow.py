@@ -73,5 +73,7 @@ class Flow:
         return -noise.double().square().sum(self.lattice.axes) / 2 - self._log_normalisation
 
     def _integrate(self, modes: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
-        batches = map_batches(lambda batch: self._solve(batch[None], sigmas), modes.split(self.diffusion.batch_size))
+        batches = map_batches(
+            lambda batch: self._solve(batch[None], sigmas), modes.split(self.diffusion.batch_size), modes.device
+        )
         return torch.cat([end for end, _ in batches], 1)[0], torch.cat([change for _, change in batches], 1)[0]

@@ -15,7 +15,7 @@ from scorefield.diffusion.path import ReversePath
 from scorefield.diffusion.step_control import Steps
 from scorefield.ensemble import Batch
 from scorefield.physics.measurements import weighted_batch
-from scorefield.runtime import State, batches_at_once, derive_seed, full_precision
+from scorefield.runtime import State, batches_at_once, derive_seed, full_precision, threads_for
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import WEIGHTS, DrawRecord, EnsembleHeader
 from scorefield.specs.results import Progress
@@ -77,7 +77,8 @@ class SamplingRun:
             for step in itertools.count()
         )
         weighed = sampler.weigh(next(noises)) if isinstance(sampler, Flow) else sampler.weigh(noises)
-        batch = weighted_batch(diffusion.action, *weighed)
+        with threads_for(1):
+            batch = weighted_batch(diffusion.action, *weighed)
         self._stored = stop
         self._seconds += time.perf_counter() - started
         return batch

@@ -11,10 +11,13 @@ from scorefield.hmc.integrator import Integrator, PhasePoint
 from scorefield.physics.action import Action
 from scorefield.physics.clusters import ClusterFlips
 from scorefield.physics.signs import SignSweep
+from scorefield.runtime import map_batches, threads_for
 
 DIVERGENT_ENERGY = 1000.0
 MAX_STEPS = 256
 """Steps in one trajectory, which is cut short rather than allowed to take for ever."""
+_SITES_PER_GROUP = 2**16
+"""With fewer, threads mostly wait for the interpreter's lock."""
 
 
 class Chains(NamedTuple):
@@ -62,7 +65,29 @@ class Kernel:
     """Share of the kinetic energy that ΔH may reach unpunished. Only 0 is exact; warm-up starts with more."""
 
     def __call__(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
-        """Advance all chains. `jitter` is uniform in [0, 1); it comes from the host, so that a GPU never waits."""
+        """Advance all chains. `jitter` is uniform in [0, 1); it comes from the host, so that a GPU never waits.
+
+        On a CPU they go in groups, a thread to each. The groups depend on the sizes alone, and so do the results.
+        """
+        device, count = chains.modes.device, len(chains.modes)
+        groups = min(count, 2 ** math.ceil(math.log2(max(1, chains.modes.numel() / _SITES_PER_GROUP))))
+        if device.type != "cpu" or groups == 1:
+            with threads_for(1):
+                return self._advance(chains, jitter, generator)
+
+        def advance(group: tuple[Tensor, ...]) -> tuple[Chains, Outcome]:
+            seed, *state = group
+            return self._advance(Chains(*state), jitter, torch.Generator().manual_seed(int(seed)))
+
+        seeds = torch.randint(2**62, (groups,), generator=generator)
+        split = zip(seeds, *(values.tensor_split(groups) for values in chains), strict=True)
+        states, outcomes = zip(*map_batches(advance, list(split), device), strict=True)
+        with threads_for(1):
+            return Chains(*map(torch.cat, zip(*states, strict=True))), Outcome(
+                *map(torch.cat, zip(*outcomes, strict=True))
+            )
+
+    def _advance(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
         lattice, modes = self.action.lattice, chains.modes
         length = min(self.length * (0.5 + jitter), MAX_STEPS * self.step_size)
         steps = math.ceil(length / self.step_size)

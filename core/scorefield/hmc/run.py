@@ -10,12 +10,20 @@ from scorefield.hmc.kernel import Chains, Outcome
 from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
 from scorefield.physics.action import Action
 from scorefield.physics.measurements import chain_batch
-from scorefield.runtime import State, derive_seed, full_precision, generator_state, restore_generator, seeded_generator
+from scorefield.runtime import (
+    State,
+    derive_seed,
+    full_precision,
+    generator_state,
+    restore_generator,
+    seeded_generator,
+    threads_for,
+)
 from scorefield.specs.records import EnsembleHeader, HmcRecord
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import HmcSettings
 
-_SITES_PER_BATCH = {"cpu": 2**16, "cuda": 2**22}
+_SITES_PER_BATCH = {"cpu": 2**17, "cuda": 2**22}
 _SHORTEST_CHAIN = 200
 """Stored configurations in a chain, where `samples` allows: four times what the checks ask at τ_int = 1."""
 _FEWEST_CHAINS = 4
@@ -57,12 +65,13 @@ class HmcRun:
         """Run one trajectory in every chain, and give the configurations if they are due to be stored."""
         started = time.perf_counter()
         self._chains, outcome = self._warmup.kernel(self._chains, self._jitter.random(), self._generator)
-        if self._warmup.done:
-            batch = self._record(outcome)
-        else:
-            batch = None
-            self._warm_up(outcome)
-            self._warmup_seconds += time.perf_counter() - started
+        with threads_for(1):  # torch's other threads would go on spinning, on the cores that the kernel needs next
+            if self._warmup.done:
+                batch = self._record(outcome)
+            else:
+                batch = None
+                self._warm_up(outcome)
+                self._warmup_seconds += time.perf_counter() - started
         self._seconds += time.perf_counter() - started
         return batch
 

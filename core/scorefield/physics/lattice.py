@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 _LARGEST_MERGED_AXES = 64
-_MOST_PRODUCTS_PER_SITE = 96
+_MOST_PRODUCTS_PER_SITE = 128
 """Past this many multiplications, an FFT is faster than matrices."""
 
 
