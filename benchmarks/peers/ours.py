@@ -5,17 +5,18 @@ import time
 import torch
 
 import scorefield
-from benchmarks.peers.outcome import Outcome, critical, worst_z
+from benchmarks.peers.outcome import Outcome, critical
+from benchmarks.reference import REFERENCE
 from scorefield.diffusion.sines import sines_and_cosines
 
 
 def _outcome(
     ensemble: scorefield.Ensemble, settings: str, compiling: float, preparing: float, sampling: float
 ) -> Outcome:
-    estimate = scorefield.estimate(ensemble)
+    estimate = scorefield.estimate(ensemble, with_curves=False)
     if not estimate.reliable:
         raise SystemExit(" ".join(estimate.problems))
-    z = worst_z(estimate.theory, estimate.observables)
+    z = max(map(abs, REFERENCE[estimate.theory].z_scores(estimate).values()))
     return Outcome(settings, compiling, preparing, sampling, len(ensemble), estimate.effective_samples, z)
 
 

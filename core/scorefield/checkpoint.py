@@ -14,7 +14,7 @@ from scorefield.errors import InputError
 from scorefield.files.formats import Format
 from scorefield.runtime import State
 
-CHECKPOINT_FORMAT = Format("checkpoint", version=2)
+CHECKPOINT_FORMAT = Format("checkpoint", version=3)
 _TENSOR = "$tensor"
 
 

@@ -11,14 +11,38 @@ from scorefield.specs.records import EnsembleHeader
 INDEPENDENT = -1
 """The chain number of an independent draw."""
 
-MEASUREMENTS = ("magnetization", "action_density", "phi_squared", "virial", "zero_mode_virial")
-"""What is measured on each configuration; `scorefield.physics.measurements` has the formulas."""
+MEASUREMENTS = (
+    "magnetization",
+    "action_density",
+    "phi_squared",
+    "hopping",
+    "virial",
+    "zero_mode_virial",
+    "lowest_mode",
+)
+"""The single numbers that are measured on each configuration; `scorefield.physics.measurements` has the formulas."""
 
-SUMMARY = np.dtype([("log_weight", "<f8"), ("chain", "<i4"), *((name, "<f8") for name in MEASUREMENTS)])
-"""All that analysis needs of one configuration."""
+FURTHEST_DISTANCE = 128
+"""Of the two-point function."""
+
+SHARE_OF_ERROR = 0.25
+"""The most that a flow's integrator may bias an estimate, against the statistical error."""
+ROUNDING_PER_SITE = 2e-7
+"""What float32 leaves in ln w at any step count."""
 
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
+
+
+def distances(shape: tuple[int, ...]) -> int:
+    """How many values the two-point function has, from the distance 0 on."""
+    return 1 + min(max(shape) // 2, FURTHEST_DISTANCE)
+
+
+def summary_dtype(shape: tuple[int, ...]) -> np.dtype[np.void]:
+    """All that analysis needs of one configuration."""
+    numbers = [(name, "<f8") for name in MEASUREMENTS]
+    return np.dtype([("log_weight", "<f8"), ("chain", "<i4"), *numbers, ("two_point", "<f4", (distances(shape),))])
 
 
 def configuration_dtype(shape: tuple[int, ...]) -> np.dtype[np.void]:
@@ -40,7 +64,7 @@ class Batch:
     fields: NDArray[np.float32]
     """(N, *shape)."""
     summary: Records
-    """(N,) of `SUMMARY`."""
+    """(N,) of `summary_dtype`."""
 
     def __len__(self) -> int:
         return len(self.fields)
@@ -56,7 +80,7 @@ class Ensemble:
 
     header: EnsembleHeader
     summary: Records
-    """(N,) of `SUMMARY`. Chains are interleaved, each in its own order."""
+    """(N,) of `summary_dtype`. Chains may be interleaved, each in its own order."""
     path: Path | None = None
 
     def __len__(self) -> int:

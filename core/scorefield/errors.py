@@ -1,7 +1,10 @@
 """Failures that users are meant to read: each message names its cause."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+
+from pydantic import ValidationError
 
 
 class ScorefieldError(Exception):
@@ -24,3 +27,12 @@ def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
         cause = "unknown field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
         causes.append(f"{field}: {cause}" if field else cause)
     return "; ".join(causes)
+
+
+@contextmanager
+def validating(context: str = "") -> Iterator[None]:
+    """Turn a model's refusal into an `InputError`, which is also the `ValueError` that a validator may raise."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{context}: ".lstrip(": ") + describe_invalid(error.errors())) from error

@@ -1,7 +1,6 @@
 """A study: one theory by both samplers, each as a check on the other."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from scorefield.analysis import plots
 from scorefield.analysis.estimates import compare, estimate
 from scorefield.analysis.weights import effective_share_from_target
 from scorefield.diffusion.model import Model
 from scorefield.ensemble import Batch
 from scorefield.errors import NumericalError
-from scorefield.files.atomic import FilePath, atomic_path, check_destination
-from scorefield.files.ensemble_file import file_size
+from scorefield.files.atomic import FilePath, atomic_folder, atomic_path
+from scorefield.files.ensemble_file import file_size, read_configurations
 from scorefield.runtime import Device, resolve_device
 from scorefield.specs.recipe import Recipe
 from scorefield.specs.results import OnProgress, Progress, Study
@@ -23,7 +23,8 @@ from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings, StudySett
 from scorefield.specs.theory import Theory
 from scorefield.tasks import run_hmc, sample, train
 
-_FILES = ("model.safetensors", "diffusion.h5", "hmc.h5", "study.json")
+_PLOTS = ("training.png", "configurations.png", "histograms.png", "two-point.png", "observables.png")
+_FILES = ("model.safetensors", "diffusion.h5", "hmc.h5", "study.json", *_PLOTS)
 
 
 def run_study(
@@ -41,7 +42,7 @@ def run_study(
     on_progress: OnProgress | None = None,
     **choices: Any,
 ) -> Study:
-    """Train, sample, run HMC and compare. The folder `out`, if given, gets the model, both ensembles and the result.
+    """Train, sample, run HMC and compare. The folder `out`, if given, gets the model, ensembles, result and plots.
 
     `choices` are those of `train`'s recipe, and `sample`'s `weights`, `steps`, `solver`, `grid` and `eta`.
     """
@@ -49,16 +50,7 @@ def run_study(
         theory=theory, samples=samples, updates=updates, max_seconds=max_seconds, seed=seed, **choices
     )
     target, inputs = resolve_device(device), {"ensemble": ensemble, "init": init}
-    if out is None:
-        return _run(settings, inputs, target, [None] * len(_FILES), on_progress)
-
-    paths = [Path(out, name) for name in _FILES]
-    for path in paths:
-        check_destination(path, overwrite, 2 * file_size(settings.theory, settings.samples))
-    with ExitStack() as stack:
-        # A new folder gets each file as it is finished. An old study gives way only to a whole one.
-        if any(path.exists() for path in paths):
-            paths = [stack.enter_context(atomic_path(path, overwrite)) for path in paths]
+    with atomic_folder(out, _FILES, overwrite, 2 * file_size(settings.theory, settings.samples)) as paths:
         return _run(settings, inputs, target, paths, on_progress)
 
 
@@ -66,30 +58,49 @@ def _run(
     settings: StudySettings,
     inputs: dict[str, Any],
     device: torch.device,
-    paths: Sequence[Path | None],
+    paths: Mapping[str, Path],
     on_progress: OnProgress | None,
 ) -> Study:
     theory, samples = settings.theory, settings.samples
-    model_path, diffusion_path, hmc_path, result_path = paths
-    shared: dict[str, Any] = {"seed": settings.seed, "on_progress": on_progress}
     probe: list[NDArray[np.float32]] = []
+    reports: list[Progress] = []
 
     def keep_probe(batch: Batch) -> None:
         probe.extend(batch.fields[: probe_size(theory) - len(probe)])
 
+    def report(progress: Progress) -> None:
+        if progress.stage == "training":
+            reports.append(progress)
+        if on_progress:
+            on_progress(progress)
+
+    shared: dict[str, Any] = {"seed": settings.seed, "on_progress": report}
     training = settings.model_dump(include={"updates", "max_seconds", *Recipe.model_fields})
-    model = train(theory, **training, **inputs, device=device, out=model_path, **shared)
-    draws = sample(
-        model, **settings.model_dump(include=set(SampleSettings.model_fields) - {"seed"}), out=diffusion_path, **shared
-    )
-    chains = run_hmc(theory, samples, device=device, out=hmc_path, on_batch=keep_probe, **shared)
-    if on_progress:
-        on_progress(Progress(stage="analysis"))
+    model = train(theory, **training, **inputs, device=device, out=paths.get("model.safetensors"), **shared)
+    sampling = settings.model_dump(include=set(SampleSettings.model_fields) - {"seed"})
+    draws = sample(model, **sampling, out=paths.get("diffusion.h5"), **shared)
+    chains = run_hmc(theory, samples, device=device, out=paths.get("hmc.h5"), on_batch=keep_probe, **shared)
+    report(Progress(stage="analysis"))
     study = compare(model.training, estimate(draws), estimate(chains), ess_from_hmc(model, np.stack(probe)))
-    if result_path:
-        with atomic_path(result_path, overwrite=False) as partial:
-            partial.write_text(study.model_dump_json(indent=2), encoding="utf-8")
+    if paths:
+        _write_results(study, reports, paths)
     return study
+
+
+def _write_results(study: Study, reports: list[Progress], paths: Mapping[str, Path]) -> None:
+    with atomic_path(paths["study.json"], overwrite=False) as partial:
+        partial.write_text(study.model_dump_json(indent=2), encoding="utf-8")
+    fields = {method: read_configurations(paths[f"{method}.h5"], stop=4)["field"] for method in ("diffusion", "hmc")}
+    figures = (
+        plots.plot_training(study, reports),
+        plots.plot_configurations(study, fields),
+        plots.plot_histograms(study),
+        plots.plot_two_point(study),
+        plots.plot_observables(study),
+    )
+    for name, figure in zip(_PLOTS, figures, strict=True):
+        with atomic_path(paths[name], overwrite=False) as partial:
+            figure.savefig(partial, format="png")
 
 
 def probe_size(theory: Theory) -> int:

@@ -11,11 +11,12 @@ import numpy as np
 from scorefield.diffusion.model import Model, load_model
 from scorefield.diffusion.sampling import SamplingRun
 from scorefield.diffusion.training import Training
-from scorefield.ensemble import SUMMARY, Batch, Ensemble
+from scorefield.ensemble import Batch, Ensemble, summary_dtype
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.ensemble_file import write_ensemble
 from scorefield.hmc.integration import Integration
 from scorefield.hmc.run import HmcRun
+from scorefield.metropolis import MetropolisRun
 from scorefield.runtime import Device, resolve_device, threads_for
 from scorefield.specs.parts import Grid, ScheduleName, Solver
 from scorefield.specs.records import Weights
@@ -23,6 +24,7 @@ from scorefield.specs.results import Estimate, OnProgress
 from scorefield.specs.settings import (
     DEFAULT_ERROR,
     DEFAULT_SAMPLES,
+    ChainSettings,
     FreeEnergySettings,
     HmcSettings,
     SampleSettings,
@@ -111,6 +113,24 @@ def run_hmc(
     return _collect(HmcRun(settings, resolve_device(device)), out, overwrite, on_progress, on_batch)
 
 
+def run_chain(
+    model: Model,
+    samples: int = DEFAULT_SAMPLES,
+    *,
+    hmc: bool = True,
+    chains: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    out: FilePath | None = None,
+    overwrite: bool = False,
+    on_progress: OnProgress | None = None,
+    on_batch: OnBatch | None = None,
+) -> Ensemble:
+    """Make unweighted configurations by independence Metropolis on a model's draws, by default in turn with HMC."""
+    settings = ChainSettings(samples=samples, hmc=hmc, chains=chains, steps=steps, seed=seed)
+    return _collect(MetropolisRun(model, settings), out, overwrite, on_progress, on_batch)
+
+
 def free_energy(
     theory: Theory,
     error: float = DEFAULT_ERROR,
@@ -135,7 +155,7 @@ def _collect(
     on_progress: OnProgress | None,
     on_batch: OnBatch | None,
 ) -> Ensemble:
-    summary, stored = np.empty(run.samples, SUMMARY), 0
+    summary, stored = np.empty(run.samples, summary_dtype(run.theory.shape)), 0
     with ExitStack() as stack:
         file = None if out is None else stack.enter_context(write_ensemble(out, run.theory, run.samples, overwrite))
         report = _reporter(run, on_progress)

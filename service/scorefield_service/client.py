@@ -14,8 +14,8 @@ import uuid
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote, urlencode
 
 import httpx
 import numpy as np
@@ -26,6 +26,7 @@ from scorefield.ensemble import Records, configuration_dtype
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.specs.results import Estimate, OnProgress
+from scorefield.specs.theory import Theory
 from scorefield_service.schemas import AnySpec, EnsembleEntry, Job, ModelEntry, Page, Problem, Status, WorkerEntry
 from scorefield_service.settings import ClientSettings
 
@@ -140,16 +141,24 @@ class Client:
                 return
 
     def download_model(self, model_id: str, path: FilePath, *, overwrite: bool = False) -> None:
-        self._download(_path("models", model_id), path, overwrite)
+        self._download(_path("models", model_id) + "/file", path, overwrite)
 
     def download_ensemble(self, ensemble_id: str, path: FilePath, *, overwrite: bool = False) -> None:
-        self._download(_path("ensembles", ensemble_id), path, overwrite)
+        self._download(_path("ensembles", ensemble_id) + "/file", path, overwrite)
+
+    def export_ensemble(
+        self, ensemble_id: str, path: FilePath, format: Literal["csv", "pyerrors"], *, overwrite: bool = False
+    ) -> None:
+        """Each configuration's measurements, or the observables as a `.json.gz`."""
+        self._download(f"{_path('ensembles', ensemble_id)}/export?{urlencode({'format': format})}", path, overwrite)
 
     def upload_model(self, path: FilePath) -> ModelEntry:
         return self._parse(ModelEntry, self._upload("/v1/models", Path(path)))
 
-    def upload_ensemble(self, path: FilePath) -> EnsembleEntry:
-        return self._parse(EnsembleEntry, self._upload("/v1/ensembles", Path(path)))
+    def upload_ensemble(self, path: FilePath, theory: Theory | None = None, **layout: str | int) -> EnsembleEntry:
+        """Another program's file needs its theory, and takes the other arguments of `scorefield.import_ensemble`."""
+        query = (theory.model_dump() | {"shape": "x".join(map(str, theory.shape))} if theory else {}) | layout
+        return self._parse(EnsembleEntry, self._upload(f"/v1/ensembles?{urlencode(query)}", Path(path)))
 
     def delete_model(self, model_id: str) -> None:
         self._request("DELETE", _path("models", model_id))
@@ -157,14 +166,14 @@ class Client:
     def delete_ensemble(self, ensemble_id: str) -> None:
         self._request("DELETE", _path("ensembles", ensemble_id))
 
-    def _download(self, entry_path: str, path: FilePath, overwrite: bool) -> None:
+    def _download(self, url: str, path: FilePath, overwrite: bool) -> None:
         tries = _Tries(self)
         with atomic_path(path, overwrite) as partial, partial.open("wb") as file:
             while True:
                 rest = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
-                with tries.attempt(), self._open("GET", entry_path + "/file", headers=rest) as answer:
+                with tries.attempt(), self._open("GET", url, headers=rest) as answer:
                     if answer.status_code != 206:  # a server may answer a range with the whole
-                        file.seek(0)
+                        file.truncate(file.seek(0))
                     for chunk in answer.iter_bytes():
                         file.write(chunk)
                         tries.reset()

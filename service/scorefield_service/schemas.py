@@ -5,10 +5,12 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import Field, StrictBool, model_validator
 
-from scorefield.specs.base import Spec
-from scorefield.specs.records import Method, TrainingRecord
+from scorefield.specs.base import NOT_BOOLEAN, Spec
+from scorefield.specs.records import Method, Sampler, TrainingRecord
 from scorefield.specs.results import Estimate, Progress, Study
+from scorefield.specs.scan import Scan, ScanSettings
 from scorefield.specs.settings import (
+    ChainSettings,
     FreeEnergySettings,
     HmcSettings,
     SampleSettings,
@@ -63,11 +65,26 @@ class SampleSpec(SampleSettings):
     model_id: Id
 
 
+class ChainSpec(ChainSettings):
+    """Make unweighted configurations by a Markov chain from a model, which the job waits for."""
+
+    kind: Literal["chain"]
+    model_id: Id
+
+
+class ScanSpec(ScanSettings):
+    """Curves in κ and their Binder crossings. Each run is a job of its own, so all workers share them."""
+
+    kind: Literal["scan"]
+
+
 class EstimateSpec(Seeded):
     """Analyse an ensemble, and store the estimate with it. Nothing in this is random."""
 
     kind: Literal["estimate"]
     ensemble_id: Id
+    reweight_to: Annotated[float, Field(ge=0), NOT_BOOLEAN] | None = None
+    """A nearby κ to estimate at. Such an estimate stays with the job."""
 
 
 class FreeEnergySpec(FreeEnergySettings):
@@ -76,7 +93,7 @@ class FreeEnergySpec(FreeEnergySettings):
     kind: Literal["free_energy"]
 
 
-AnySpec = StudySpec | TrainSpec | HmcSpec | SampleSpec | EstimateSpec | FreeEnergySpec
+AnySpec = StudySpec | TrainSpec | HmcSpec | SampleSpec | ChainSpec | EstimateSpec | FreeEnergySpec | ScanSpec
 JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -87,7 +104,9 @@ class Products(Spec):
 
     model_id: str | None = None
     ensemble_id: str | None = None
-    ensemble_ids: dict[Method, str] | None = None
+    ensemble_ids: dict[Sampler, str] | None = None
+    job_ids: list[str] | None = None
+    """Of a scan: for each of its runs, the job that makes the ensemble."""
 
     @property
     def all_ensemble_ids(self) -> list[str]:
@@ -98,11 +117,13 @@ class Job(Products):
     """A job whose estimate is unreliable has still succeeded: look at `result.reliable`."""
 
     id: str
-    kind: Literal["study", "train", "hmc", "sample", "estimate", "free_energy"]
+    kind: Literal["study", "train", "hmc", "sample", "chain", "estimate", "free_energy", "scan"]
+    scan_id: str | None = None
+    """The scan that this job is part of."""
     status: Status
     spec: JobSpec
     progress: Progress | None
-    result: Study | Estimate | TrainingRecord | None
+    result: Study | Scan | Estimate | TrainingRecord | None
     """What the matching command prints with `--json`."""
     error: str | None
     created_at: datetime

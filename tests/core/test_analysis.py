@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 from scorefield import Ensemble, InputError, Measured, Theory, estimate
 from scorefield.analysis.estimates import compare
 from scorefield.analysis.weights import effective_share, effective_share_from_target, pareto_shape
-from scorefield.ensemble import INDEPENDENT, SUMMARY
+from scorefield.ensemble import INDEPENDENT, summary_dtype
 from scorefield.specs.records import DrawRecord, EnsembleHeader, HmcRecord
 
 # Each made-up configuration is one standard normal value x, which stands for m, with the action x²/2.
@@ -35,7 +35,7 @@ HMC = HmcRecord(
 
 
 def ensemble_of(values, record, chain=INDEPENDENT, log_weight=0.0, theory=THEORY):
-    summary = np.zeros(len(values), SUMMARY)
+    summary = np.zeros(len(values), summary_dtype(theory.shape))
     summary["magnetization"], summary["chain"], summary["log_weight"] = values, chain, log_weight
     summary["action_density"] = values**2 / 2
     summary["phi_squared"] = summary["virial"] = summary["zero_mode_virial"] = values**2

@@ -56,7 +56,7 @@ def test_chains_in_groups_are_independent_and_alike_with_any_number_of_threads(m
         summaries.append(ensemble.summary)
     assert summaries[0].tobytes() == summaries[1].tobytes()
     assert len(np.unique(summaries[0]["magnetization"][-13:] ** 2)) == 13
-    assert_agrees(scorefield.estimate(ensemble), free_field(FREE[1]))
+    exact.assert_agrees(scorefield.estimate(ensemble), exact.free_field(FREE[1]))
 
 
 def assert_free_variances(kernel, theory, trajectories):

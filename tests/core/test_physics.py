@@ -105,6 +105,6 @@ def test_a_large_lattices_transform_is_hartleys_and_so_is_its_gradient(shape):
 @given(theories)
 def test_the_virials_are_their_definitions(theory):
     action, fields = Action(theory, CPU), normal(3, *theory.shape)
-    gradient, axes, measured = action.gradient(fields), action.lattice.axes, measure(action, fields)
+    gradient, axes, measured = action.gradient(fields), action.lattice.axes, measure(theory, fields, torch)
     torch.testing.assert_close(measured["virial"], (fields * gradient).mean(axes))
     torch.testing.assert_close(measured["zero_mode_virial"], fields.mean(axes) * gradient.sum(axes))

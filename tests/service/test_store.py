@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scorefield
-from scorefield.ensemble import SUMMARY, Batch
+from scorefield.ensemble import Batch, summary_dtype
 from scorefield_service.jobs import cleanup
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import Catalogue
@@ -101,7 +101,7 @@ def test_any_window_can_be_read_from_parts_of_any_sizes(tmp_path_factory, cuts, 
     theory = scorefield.Theory(shape=(256, 256), kappa=0.1, lambda_=0)
     workspace = Workspace(tmp_path_factory.mktemp("parts"), theory)
     workspace.folder.mkdir()
-    summary = np.zeros(40, SUMMARY)
+    summary = np.zeros(40, summary_dtype((256, 256)))
     summary["chain"] = np.arange(40)
     for start, stop in zip([0, *sorted(cuts)], [*sorted(cuts), 40], strict=True):
         workspace.pack(Batch(np.zeros((stop - start, 256, 256)), summary[start:stop])).tofile(workspace.part(start))
@@ -111,7 +111,7 @@ def test_any_window_can_be_read_from_parts_of_any_sizes(tmp_path_factory, cuts, 
 
 def test_cleaning_removes_a_crashed_upload_and_nothing_unknown(tmp_path, monkeypatch):
     catalogue = Catalogue(Settings(data_dir=tmp_path))
-    upload, unknown = tmp_path / "scratch/x/upload", tmp_path / "ensembles/of-another-database/unfinished/0.part"
+    upload, unknown = tmp_path / "scratch/x/upload", tmp_path / "ensembles/of-another-database/unfinished/0.records"
     for path in (upload, unknown):
         path.parent.mkdir(parents=True)
         path.touch()

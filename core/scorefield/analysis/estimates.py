@@ -2,21 +2,41 @@
 
 import math
 
-from scorefield.analysis.findings import LARGEST_Z
-from scorefield.analysis.of_chains import analyse_chains
-from scorefield.analysis.of_draws import analyse_draws
-from scorefield.ensemble import Ensemble
-from scorefield.specs.records import HmcRecord, TrainingRecord
+from scorefield.analysis.averages import Averages
+from scorefield.analysis.findings import LARGEST_Z, Findings
+from scorefield.analysis.observables import curves
+from scorefield.analysis.of_chains import check_chains
+from scorefield.analysis.of_draws import check_draws, check_weights, free_energy_density, log_weight_bias
+from scorefield.analysis.reweighting import Reweighting
+from scorefield.analysis.weights import effective_share
+from scorefield.ensemble import INDEPENDENT, Ensemble
+from scorefield.specs.records import TrainingRecord
 from scorefield.specs.results import Estimate, Measured, Study
 
 
-def estimate(ensemble: Ensemble) -> Estimate:
-    """Observables with errors, if the ensemble passes every check; otherwise the problems and `unchecked` numbers."""
-    header, record = ensemble.header, ensemble.header.sampler
-    findings = analyse_chains(ensemble, record) if isinstance(record, HmcRecord) else analyse_draws(ensemble, record)
+def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curves: bool = True) -> Estimate:
+    """Observables with errors, if the ensemble passes every check; otherwise the problems and `unchecked` numbers.
+
+    `reweight_to` is a nearby κ to give them at. The curves take most of the time.
+    """
+    header, independent = ensemble.header, ensemble.summary["chain"][0] == INDEPENDENT
+    findings = check_draws(ensemble) if independent else check_chains(ensemble)
+    target = ensemble if reweight_to is None else Reweighting(ensemble).ensemble_at(reweight_to)
+    drawn = None
+    if findings.effective_samples:
+        findings.check_identities(ensemble, Averages.of(ensemble.summary))
+        _check_overlap(findings, ensemble, target.header.theory.kappa)
+        mean, share = Averages.of(target.summary), effective_share(target.summary["log_weight"])
+        findings.effective_samples = share * (len(ensemble) if independent else findings.effective_samples)
+        if independent or share < 1:
+            check_weights(findings, mean.weights)
+        findings.measure(target, mean)
+        if (bias := log_weight_bias(ensemble)) is not None:
+            findings.values["free_energy_density"] = free_energy_density(target, bias)
+        drawn = curves(target.summary, mean) if with_curves else None
     reliable = not findings.problems
     return Estimate(
-        theory=header.theory,
+        theory=target.header.theory,
         method=header.method,
         seed=header.seed,
         samples=len(ensemble),
@@ -24,10 +44,25 @@ def estimate(ensemble: Ensemble) -> Estimate:
         ess=findings.effective_samples / len(ensemble),
         reliable=reliable,
         problems=findings.problems,
-        diagnostics=findings.diagnostics | record.model_dump(exclude={"method"}),
+        diagnostics=findings.diagnostics | header.sampler.model_dump(exclude={"method"}),
         observables=findings.values if reliable else {},
         unchecked={} if reliable else findings.values,
+        curves=drawn if reliable else None,
+        unchecked_curves=None if reliable else drawn,
     )
+
+
+def _check_overlap(findings: Findings, ensemble: Ensemble, kappa: float) -> None:
+    reweighting, own = Reweighting(ensemble), ensemble.header.theory.kappa
+    lowest, highest = reweighting.supported_range()
+    findings.diagnostics |= {"lowest_kappa": lowest, "highest_kappa": highest}
+    if kappa != own:
+        findings.diagnostics |= {"reweighted_from": own, "overlap": reweighting.overlap(kappa)}
+    if not lowest <= kappa <= highest:
+        findings.problems.append(
+            f"The ensemble at κ = {own} overlaps too little with κ = {kappa}, and supports only {lowest:.6g} to "
+            f"{highest:.6g}: sample nearer to it."
+        )
 
 
 def z_score(first: Measured, second: Measured) -> float:

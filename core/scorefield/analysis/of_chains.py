@@ -1,27 +1,27 @@
-"""The analysis of Markov chains: errors with autocorrelation, and the checks of equilibrium."""
+"""The checks of Markov chains: that they are in equilibrium, and long against their memory."""
 
 import math
 
 import numpy as np
+from scipy.signal import correlate
 
-from scorefield.analysis.chains import SHORTEST_SERIES, autocorrelation_time, chain_indices, mean_of, split_r_hat
+from scorefield.analysis.chains import SHORTEST_SERIES, autocorrelation_time, chain_indices, split_r_hat
 from scorefield.analysis.findings import Findings
 from scorefield.ensemble import MEASUREMENTS, Ensemble, Floats
-from scorefield.specs.records import HmcRecord
+from scorefield.specs.records import HmcRecord, MetropolisRecord, SamplerRecord
 
 LENGTH_IN_TAU = 50
 WARMUP_IN_TAU = 10
 LARGEST_R_HAT = 1.05
 LARGEST_DIVERGENT_SHARE = 1e-3
-_LONGER = "take more samples, or run HMC alone with more thinning"
+_ERRORS_OF_AN_ECHO = 7
 
 
-def analyse_chains(ensemble: Ensemble, record: HmcRecord) -> Findings:
+def check_chains(ensemble: Ensemble) -> Findings:
     """Chains are told apart by the number that each configuration carries, however they are interleaved."""
-    findings, summary = Findings(), ensemble.summary
-    indices = chain_indices(summary["chain"])
+    record, summary = ensemble.header.sampler, ensemble.summary
+    findings, indices = Findings(_remedy(record)), chain_indices(summary["chain"])
     shortest = min(map(len, indices))
-    _check_divergences(findings, record)
 
     def by_chain(values: Floats) -> list[Floats]:
         return [values[chain] for chain in indices]
@@ -36,7 +36,7 @@ def analyse_chains(ensemble: Ensemble, record: HmcRecord) -> Findings:
         return findings
     monitored = {"|m|": by_chain(np.abs(summary["magnetization"])), "S": by_chain(summary["action_density"])}
     if constant := [name for name, series in monitored.items() if not all(map(np.ptp, series))]:
-        findings.problems.append(f"{constant[0]} is constant along a chain, which has not moved: {_LONGER}.")
+        findings.problems.append(f"{constant[0]} is constant along a chain, which has not moved: {findings.remedy}.")
         return findings
 
     tau = max(map(autocorrelation_time, monitored.values()))
@@ -46,24 +46,55 @@ def analyse_chains(ensemble: Ensemble, record: HmcRecord) -> Findings:
     if shortest < (needed := math.ceil(LENGTH_IN_TAU * tau)):
         findings.problems.append(
             f"Chains of {shortest:,} configurations are too short for τ_int = {tau:.1f}, which needs at least "
-            f"{needed:,} in each and {needed * len(indices):,} in all: {_LONGER}."
+            f"{needed:,} in each and {needed * len(indices):,} in all: {findings.remedy}."
+        )
+    if r_hat > LARGEST_R_HAT:
+        findings.problems.append(
+            f"The chains drift or disagree (split R̂ = {r_hat:.3f}, above {LARGEST_R_HAT}): {findings.remedy}."
+        )
+    if isinstance(record, HmcRecord | MetropolisRecord):
+        _check_run(findings, record, tau)
+    elif len(indices) == 1 and shortest >= needed:
+        _check_for_hidden_chains(findings, [series for (series,) in monitored.values()], tau)
+    return findings
+
+
+def _remedy(record: SamplerRecord) -> str:
+    if isinstance(record, HmcRecord):
+        return "take more samples, or run HMC alone with more thinning"
+    if isinstance(record, MetropolisRecord):
+        return "take more samples" if record.hmc else "let the chain alternate with HMC, or train for longer"
+    return "take longer chains, and discard their start if it is not in equilibrium"
+
+
+def _check_run(findings: Findings, record: HmcRecord | MetropolisRecord, tau: float) -> None:
+    if record.divergences > LARGEST_DIVERGENT_SHARE * record.trajectories:
+        findings.problems.append(
+            f"{record.divergences:,} of {record.trajectories:,} trajectories diverged, so the tails may be missed: "
+            "run more chains, with which warm-up finds a safer step size."
         )
     if not record.warmup_converged and record.warmup_trajectories < WARMUP_IN_TAU * tau * record.thinning:
         findings.problems.append(
             f"The chains had not settled after {record.warmup_trajectories:,} trajectories of warm-up: "
             + ("use accelerated HMC." if record.plain else "use a smaller lattice.")
         )
-    if r_hat > LARGEST_R_HAT:
+    if isinstance(record, MetropolisRecord) and not record.converged:
         findings.problems.append(
-            f"The chains drift or disagree (split R̂ = {r_hat:.3f}, above {LARGEST_R_HAT}): {_LONGER}."
+            f"The flow has not converged in {record.steps} steps, where ln q forward and backward differ by "
+            f"{record.log_density_mismatch:.1g}: leave `steps` to be chosen if you gave it, or else use HMC."
         )
-    findings.measure(ensemble, lambda values: mean_of(by_chain(values)), independent=False, remedy=_LONGER)
-    return findings
 
 
-def _check_divergences(findings: Findings, record: HmcRecord) -> None:
-    if record.divergences > LARGEST_DIVERGENT_SHARE * record.trajectories:
-        findings.problems.append(
-            f"{record.divergences:,} of {record.trajectories:,} trajectories diverged, so the tails may be missed: "
-            "run more chains, with which warm-up finds a safer step size."
-        )
+def _check_for_hidden_chains(findings: Findings, monitored: list[Floats], tau: float) -> None:
+    """C interleaved chains, read as one, look independent. But their autocorrelation jumps up at the lag C."""
+    for series in monitored:
+        centred, length = series - series.mean(), len(series)
+        correlation = correlate(centred, centred, method="fft")[length : length + length // 4] / (centred @ centred)
+        jumps = np.diff(correlation)
+        if jumps.max() > _ERRORS_OF_AN_ECHO * math.sqrt(4 * tau / length):
+            lag = int(jumps.argmax()) + 2
+            findings.problems.append(
+                f"Configurations {lag} apart are more alike than nearer ones, as if {lag} chains were interleaved, "
+                "and errors would come out too small: give the number of chains."
+            )
+            return

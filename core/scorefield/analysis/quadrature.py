@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from scorefield.analysis.chains import chain_indices, mean_of
+from scorefield.analysis.averages import Averages
 from scorefield.analysis.estimates import estimate
-from scorefield.analysis.findings import with_error
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.results import Estimate, Measured
 from scorefield.specs.settings import FreeEnergySettings
@@ -98,9 +97,9 @@ def measure_node(ensemble: Ensemble, terms: Floats) -> Node:
     for half in (chain % 2 == 0, chain % 2 == 1):
         coefficients = np.linalg.lstsq(variates[~half] - variates[~half].mean(0), terms[~half, 0], rcond=1e-8)[0]
         slopes[half] -= variates[half] @ coefficients
-    mean, checked = mean_of([slopes[rows] for rows in chain_indices(chain)]), estimate(ensemble)
+    mean, checked = Averages.of(ensemble.summary), estimate(ensemble, with_curves=False)
     return Node(
-        slope=with_error(mean, independent=False) or Measured(value=mean.value, error=0),
+        slope=mean.measured(mean(slopes)),
         samples=checked.samples,
         effective_samples=checked.effective_samples,
         problems=[f"At κ = {ensemble.header.theory.kappa:.6g}: {problem}" for problem in checked.problems],

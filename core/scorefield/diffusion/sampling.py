@@ -14,8 +14,8 @@ from scorefield.diffusion.model import Model
 from scorefield.diffusion.path import ReversePath
 from scorefield.diffusion.step_control import Steps
 from scorefield.ensemble import Batch
-from scorefield.physics.measurements import weighted_batch
-from scorefield.runtime import State, batches_at_once, derive_seed, full_precision, threads_for
+from scorefield.physics.batches import weighted_batch
+from scorefield.runtime import State, batches_at_once, derive_seed, full_precision
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import WEIGHTS, DrawRecord, EnsembleHeader
 from scorefield.specs.results import Progress
@@ -77,8 +77,7 @@ class SamplingRun:
             for step in itertools.count()
         )
         weighed = sampler.weigh(next(noises)) if isinstance(sampler, Flow) else sampler.weigh(noises)
-        with threads_for(1):
-            batch = weighted_batch(diffusion.action, *weighed)
+        batch = weighted_batch(self.theory, *weighed)
         self._stored = stop
         self._seconds += time.perf_counter() - started
         return batch

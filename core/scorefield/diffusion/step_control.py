@@ -12,7 +12,7 @@ from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.path import ReversePath, noises_from
 from scorefield.diffusion.probes import noise_with, stratified_normal
 from scorefield.diffusion.score import Diffusion
-from scorefield.ensemble import Floats
+from scorefield.ensemble import ROUNDING_PER_SITE, SHARE_OF_ERROR, Floats
 from scorefield.errors import NumericalError
 from scorefield.parts.ode import ODE_SOLVERS
 from scorefield.runtime import full_precision, seeded_generator
@@ -29,9 +29,7 @@ _PILOT_WIDTH = 1.4
 _PATH_PILOT_STEPS = (8, 32)
 _FEWEST_PATH_STEPS, _MOST_PATH_STEPS = 16, 512
 _PATH_VARIANCE = 0.01
-_SHARE_OF_ERROR = 0.25
-_ROUNDING_PER_SITE = 2e-7
-"""What float32 leaves in ln w at any step count."""
+_HOPELESS = 1e6
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Steps:
 
     count: int
     bias: float
-    """Bound on the bias of ln Z, rounding included."""
+    """Bound on the bias of ln Z, rounding included. For a Markov chain, the mismatch of ln q in the two directions."""
     converged: bool
 
 
@@ -52,7 +50,7 @@ class StepControl:
 
     def __init__(self, diffusion: Diffusion) -> None:
         self._diffusion, self._lattice = diffusion, diffusion.action.lattice
-        self._rounding = _ROUNDING_PER_SITE * self._lattice.volume
+        self._rounding = ROUNDING_PER_SITE * self._lattice.volume
         self._flow_log_weights = lru_cache(256)(self._weigh_flow)
         self._path_steps = lru_cache(16)(self._find_path_steps)
 
@@ -74,8 +72,25 @@ class StepControl:
                 bias = excess = math.inf
             if excess <= 1 or count == most:
                 return Steps(count, bias + self._rounding, converged=excess <= 1)
-            promising = count * min(2, excess ** (1 / _STEEPEST_ORDER))
-            count = min([most, *(more for more in STEP_COUNTS if more > count and more >= promising)])
+            count = _next_count(count, excess, most)
+
+    @full_precision()
+    def choose_reversible(self, samples: int, given: int | None = None) -> Steps:
+        """As `choose`, for a Markov chain, which also needs ln q by the flow and by its inverse to agree.
+
+        Their difference errs in each Metropolis test, and so biases ⟨O⟩ by at most about its size times std(O).
+        """
+        forward, most = self.choose(_TRUSTED, samples, given), given or STEP_COUNTS[-1]
+        count, allowed = forward.count, max(SHARE_OF_ERROR / math.sqrt(samples), self._rounding)
+        while (mismatch := self._mismatch(count)) > allowed and count < most:
+            count = _next_count(count, mismatch / allowed, most)
+        return Steps(count, mismatch, converged=forward.converged and mismatch <= allowed)
+
+    def _mismatch(self, steps: int) -> float:
+        flow = Flow(self._diffusion, steps)
+        fields, forward = flow.draw(self._pilot_noise())
+        difference = (flow.log_density(fields) - forward).nan_to_num(_HOPELESS, _HOPELESS, _HOPELESS).numpy(force=True)
+        return math.sqrt(np.average(difference**2, weights=self._pilot_shares))
 
     def _judge(self, scheme: Scheme, count: int, samples: int) -> tuple[float, float]:
         """The bias of ln Z, and the largest bias over its bound: a quarter of the statistical error, or rounding.
@@ -88,15 +103,14 @@ class StepControl:
         error = self._flow_log_weights(scheme, count) - finer
         if scheme == _TRUSTED:
             error /= 1 - 0.5 ** ODE_SOLVERS[scheme.solver].order
-        drawn = np.exp((_PILOT_WIDTH**-2 - 1) * self._pilot_zero_modes.numpy().astype(float) ** 2 / 2)
-        weights = relative_weights(finer)
+        drawn, weights = self._pilot_shares, relative_weights(finer)
         ess = np.average(weights, weights=drawn) ** 2 / np.average(weights**2, weights=drawn)
         shares = drawn * weights / (drawn @ weights)
         # With few effective draws in the pilot, the spread under the theory would collapse to nothing.
         spread = math.sqrt(max(np.cov(error, aweights=each, ddof=0) for each in (drawn, shares)))
         bias = float(abs(shares @ error) + 2 * spread * np.linalg.norm(shares))
-        allowed_bias = _SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
-        allowed_spread = _SHARE_OF_ERROR / math.sqrt(samples * ess)
+        allowed_bias = SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
+        allowed_spread = SHARE_OF_ERROR / math.sqrt(samples * ess)
         return bias, max(bias / max(allowed_bias, self._rounding), spread / max(allowed_spread, self._rounding))
 
     def _reference(self, scheme: Scheme, count: int, samples: int) -> Floats:
@@ -118,9 +132,23 @@ class StepControl:
         size = self._pilot_size(_PILOT_SITES[self._diffusion.architecture.network])
         return _PILOT_WIDTH * stratified_normal(size, seeded_generator(0, "pilot's zero modes"))
 
+    @property
+    def _pilot_shares(self) -> Floats:
+        """The weights that turn the wide pilot into ordinary draws."""
+        shares: Floats = np.exp((_PILOT_WIDTH**-2 - 1) * self._pilot_zero_modes.numpy().astype(float) ** 2 / 2)
+        return shares
+
+    def _pilot_noise(self) -> torch.Tensor:
+        return noise_with(self._pilot_zero_modes, self._lattice, seeded_generator(0, "pilot")).to(self._lattice.device)
+
     def _weigh_flow(self, scheme: Scheme, steps: int) -> Floats:
-        noise = noise_with(self._pilot_zero_modes, self._lattice, seeded_generator(0, "pilot"))
-        return Flow(self._diffusion, steps, scheme).weigh(noise.to(self._lattice.device))[1].numpy(force=True)
+        return Flow(self._diffusion, steps, scheme).weigh(self._pilot_noise())[1].numpy(force=True)
 
     def _pilot_size(self, sites: int) -> int:
         return min(256, max(8, sites // self._lattice.volume))
+
+
+def _next_count(count: int, excess: float, most: int) -> int:
+    """The fewest steps that could bring an error down by that factor."""
+    promising = count * min(2, excess ** (1 / _STEEPEST_ORDER))
+    return min([most, *(more for more in STEP_COUNTS if more > count and more >= promising)])

@@ -1,1 +1,1 @@
-"""The model and ensemble formats, which `docs/files.md` specifies. Nothing here needs torch."""
+"""The model and ensemble formats, and the import of other people's arrays. Nothing here needs torch."""

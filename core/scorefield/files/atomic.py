@@ -3,8 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from scorefield.errors import InputError
@@ -48,6 +48,23 @@ def atomic_path(path: FilePath, overwrite: bool, size: int = 0) -> Iterator[Path
         partial.replace(final)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(
+    folder: FilePath | None, names: Sequence[str], overwrite: bool, size: int
+) -> Iterator[dict[str, Path]]:
+    """Where to write each of a folder's files, by `atomic_path`; with no folder, nowhere.
+
+    A new folder gets each file as it is finished. Old files give way only to a whole set of new ones.
+    """
+    paths = {} if folder is None else {name: Path(folder, name) for name in names}
+    for path in paths.values():
+        check_destination(path, overwrite, size)
+    with ExitStack() as stack:
+        if any(path.exists() for path in paths.values()):
+            paths = {name: stack.enter_context(atomic_path(path, overwrite)) for name, path in paths.items()}
+        yield paths
 
 
 def _holds_data(path: Path) -> bool:

@@ -11,21 +11,26 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, SUMMARY, Ensemble, Records, pack_configurations
+from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, Ensemble, Records, pack_configurations, summary_dtype
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.formats import Format
-from scorefield.specs.records import EnsembleHeader
+from scorefield.physics.measurements import summarise
+from scorefield.specs.records import DrawRecord, EnsembleHeader, ImportRecord
 from scorefield.specs.settings import MAX_SAMPLES
 from scorefield.specs.theory import Theory
 
-ENSEMBLE_FORMAT = Format("ensemble", version=3)
+ENSEMBLE_FORMAT = Format("ensemble", version=4)
 _SITES_PER_CHUNK = 2**16
 _CHUNKS_PER_SLICE = 4
-_BEST_COMPRESSION = 10
+BEST_COMPRESSION = 10
 """Far more than real fields allow. It bounds the work that a small file can ask for."""
-_COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {name: f"measurements/{name}" for name in MEASUREMENTS}
+_COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {
+    name: f"measurements/{name}" for name in (*MEASUREMENTS, "two_point")
+}
 """Where in the file each column of the summary lies."""
+_SINCE_VERSION_4 = ("hopping", "lowest_mode", "two_point")
+"""An older file's fields are measured for these as it is read."""
 
 
 @contextmanager
@@ -42,7 +47,7 @@ class EnsembleWriter:
 
     def __init__(self, file: h5py.File, theory: Theory, samples: int) -> None:
         self._file = file
-        chunk = (min(samples, _rows_per_chunk(theory)), *theory.shape)
+        chunk = (min(samples, rows_per_chunk(theory)), *theory.shape)
         self._fields = file.create_dataset("fields", (samples, *theory.shape), "<f4", chunks=chunk, fletcher32=True)
         self._waiting: NDArray[np.float32] = np.empty((0, *theory.shape), np.float32)
         self._written = 0
@@ -64,14 +69,16 @@ class EnsembleWriter:
         for column, location in _COLUMNS.items():
             self._file.create_dataset(location, data=summary[column], fletcher32=True)
         texts = {"theory": header.theory.model_dump_json(), "sampler": header.sampler.model_dump_json()}
-        self._file.attrs.update(ENSEMBLE_FORMAT.stamp | texts, method=header.method, seed=header.seed)
+        self._file.attrs.update(ENSEMBLE_FORMAT.stamp | texts, method=header.method)
+        if header.seed is not None:
+            self._file.attrs["seed"] = header.seed
         self._file.attrs["crc32"] = _checksum(self._file)
         self._file.flush()
 
 
 def file_size(theory: Theory, samples: int) -> int:
     """Bytes of data in an ensemble file."""
-    return samples * (4 * theory.volume + SUMMARY.itemsize)
+    return samples * (4 * theory.volume + summary_dtype(theory.shape).itemsize)
 
 
 @contextmanager
@@ -100,10 +107,17 @@ def create_ensemble(path: Path, theory: Theory, samples: int) -> Iterator[Ensemb
     file.close()
 
 
+def is_ensemble(path: Path) -> bool:
+    """Whether a file claims to be of this format, in any version."""
+    with suppress(OSError, RuntimeError, TypeError, ValueError), h5py.File(path, "r", locking=False) as file:
+        return str(file.attrs.get("format")) == ENSEMBLE_FORMAT.stamp["format"]
+    return False
+
+
 def load_ensemble(path: FilePath) -> Ensemble:
     """Read all of an ensemble but its fields, which `read_configurations` gives."""
     with _open(Path(path), str(path)) as (file, header):
-        return Ensemble(header, _read_summary(file), Path(path))
+        return Ensemble(header, _read_summary(file, header.theory), Path(path))
 
 
 def read_configurations(path: FilePath, start: int = 0, stop: int | None = None) -> Records:
@@ -123,7 +137,7 @@ def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Recor
     """As `read_configurations`, in slices of a few chunks, so that each chunk is read and checked once."""
     with _open(path, str(path)) as (file, header):
         arrays = [file[name] for name in ("fields", "log_weight", "chain")]
-        rows = _CHUNKS_PER_SLICE * _rows_per_chunk(header.theory)
+        rows = _CHUNKS_PER_SLICE * rows_per_chunk(header.theory)
         for first in range(start - start % rows, stop, rows):
             yield pack_configurations(*(array[max(start, first) : min(stop, first + rows)] for array in arrays))
 
@@ -131,10 +145,12 @@ def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Recor
 def verify_ensemble(path: Path, name: str) -> Ensemble:
     """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
     with _open(path, name) as (file, header):
-        summary, rows = _read_summary(file), _rows_per_chunk(header.theory)
-        if not all(np.isfinite(summary[column]).all() for column in _COLUMNS):
+        summary, rows = _read_summary(file, header.theory), rows_per_chunk(header.theory)
+        if not all(np.isfinite(summary[column]).all() for column in _stored_columns(file)):
             raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
-        if not ((summary["chain"] == INDEPENDENT) == (header.method == "diffusion")).all():
+        record = header.sampler
+        independent = isinstance(record, DrawRecord) or (isinstance(record, ImportRecord) and not record.chains)
+        if not ((summary["chain"] == INDEPENDENT) == independent).all():
             raise InputError(f"{name} is damaged: its chain numbers are not those of {header.method}")
         for start in range(0, len(summary), rows):
             squares = np.square(file["fields"][start : start + rows], dtype=float).reshape(-1, header.theory.volume)
@@ -153,7 +169,8 @@ def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
         if file.attrs["crc32"] != _checksum(file):
             raise InputError(f"{name} is damaged: its theory and sampler do not match their checksum")
         theory, sampler = json.loads(file.attrs["theory"]), json.loads(file.attrs["sampler"])
-        header = EnsembleHeader(theory=theory, seed=int(file.attrs["seed"]), sampler=sampler)
+        seed = int(file.attrs["seed"]) if "seed" in file.attrs else None
+        header = EnsembleHeader(theory=theory, seed=seed, sampler=sampler)
         _check_layout(file, header.theory, name)
         yield file, header
 
@@ -165,7 +182,8 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
     samples = len(file["fields"])
     if not 1 <= samples <= MAX_SAMPLES:
         raise InputError(f"{name} has {samples:,} configurations, and an ensemble has 1 to {MAX_SAMPLES:,}")
-    for location, shape in ({"fields": theory.shape} | dict.fromkeys(_COLUMNS.values(), ())).items():
+    shapes = {location: summary_dtype(theory.shape)[column].shape for column, location in _stored_columns(file).items()}
+    for location, shape in ({"fields": theory.shape} | shapes).items():
         array = file[location]
         if not isinstance(array, h5py.Dataset) or array.shape != (samples, *shape):
             raise InputError(f"{name} is damaged: {location} is not an array of shape {(samples, *shape)}")
@@ -175,7 +193,7 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
             raise InputError(f"{name} keeps {location} in another file, which an ensemble may not")
         if not array.id.get_storage_size():
             raise InputError(f"{name} is damaged: {location} was never written")
-    if file_size(theory, samples) > _BEST_COMPRESSION * file.id.get_filesize():
+    if file_size(theory, samples) > BEST_COMPRESSION * file.id.get_filesize():
         raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
 
 
@@ -184,12 +202,20 @@ def _checksum(file: h5py.File) -> int:
     return zlib.crc32(f"{file.attrs['theory']}{file.attrs['sampler']}".encode())
 
 
-def _read_summary(file: h5py.File) -> Records:
-    summary = np.empty(len(file["fields"]), SUMMARY)
-    for column, location in _COLUMNS.items():
+def _stored_columns(file: h5py.File) -> dict[str, str]:
+    absent = _SINCE_VERSION_4 if file.attrs["format_version"] < 4 else ()
+    return {column: location for column, location in _COLUMNS.items() if column not in absent}
+
+
+def _read_summary(file: h5py.File, theory: Theory) -> Records:
+    summary, stored = np.empty(len(file["fields"]), summary_dtype(theory.shape)), _stored_columns(file)
+    if stored != _COLUMNS:
+        for start in range(0, len(summary), rows := rows_per_chunk(theory)):
+            summary[start : start + rows] = summarise(theory, file["fields"][start : start + rows])
+    for column, location in stored.items():
         summary[column] = file[location][:]
     return summary
 
 
-def _rows_per_chunk(theory: Theory) -> int:
+def rows_per_chunk(theory: Theory) -> int:
     return max(1, _SITES_PER_CHUNK // theory.volume)

@@ -12,9 +12,9 @@ import torch
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from scorefield.analysis.quadrature import NODES, Panel, integration_estimate, measure_node, total_error
-from scorefield.ensemble import SUMMARY, Ensemble
+from scorefield.ensemble import Ensemble, summary_dtype
 from scorefield.hmc.run import HmcRun
-from scorefield.physics.hopping import hopping_terms
+from scorefield.physics.hopping import HOPPING_TERMS, hopping_terms
 from scorefield.physics.vacuum import check_resolvable
 from scorefield.runtime import State, derive_seed
 from scorefield.specs.results import Estimate, Progress
@@ -102,8 +102,8 @@ class Integration:
         return HmcRun(settings, self._device)
 
     def _close_run(self, run: HmcRun) -> None:
-        summary, terms = np.split(torch.cat(self._rows).numpy(), [len(SUMMARY.descr)], axis=1)
-        ensemble = Ensemble(run.header, unstructured_to_structured(summary, SUMMARY))
+        summary, terms = np.split(torch.cat(self._rows).numpy(), [-HOPPING_TERMS], axis=1)
+        ensemble = Ensemble(run.header, unstructured_to_structured(summary, summary_dtype(run.theory.shape)))
         node = measure_node(ensemble, terms)
         self._run, self._rows, self._runs = None, [], self._runs + 1
         if node.problems and self._retries < _RETRIES:

@@ -9,7 +9,7 @@ from scorefield.ensemble import Batch
 from scorefield.hmc.kernel import Chains, Outcome
 from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
 from scorefield.physics.action import Action
-from scorefield.physics.measurements import chain_batch
+from scorefield.physics.batches import chain_batch
 from scorefield.runtime import (
     State,
     derive_seed,
@@ -64,14 +64,12 @@ class HmcRun:
     def advance(self) -> Batch | None:
         """Run one trajectory in every chain, and give the configurations if they are due to be stored."""
         started = time.perf_counter()
-        self._chains, outcome = self._warmup.kernel(self._chains, self._jitter.random(), self._generator)
-        with threads_for(1):  # torch's other threads would go on spinning, on the cores that the kernel needs next
-            if self._warmup.done:
-                batch = self._record(outcome)
-            else:
-                batch = None
-                self._warm_up(outcome)
-                self._warmup_seconds += time.perf_counter() - started
+        if self._warmup.done:
+            batch = self._produce()
+        else:
+            batch = None
+            self._warm_up()
+            self._warmup_seconds += time.perf_counter() - started
         self._seconds += time.perf_counter() - started
         return batch
 
@@ -119,7 +117,7 @@ class HmcRun:
             warmup_trajectories=self._warmup.trajectories,
             warmup_converged=self._warmup.converged,
             trajectories=trajectories,
-            acceptance=float(self._accepted) / trajectories,
+            acceptance=float(self._accepted) / max(1, trajectories),
             divergences=int(self._divergences),
             warmup_seconds=self._warmup_seconds,
             seconds=self._seconds,
@@ -133,17 +131,26 @@ class HmcRun:
         wanted = round(self._warmup.autocorrelation_time * shortfall)
         return self._settings.thinning or min(max(1, wanted), _MOST_THINNING)
 
-    def _warm_up(self, outcome: Outcome) -> None:
-        self._warmup.observe(self._chains, outcome)
+    def _trajectory(self) -> Outcome:
+        self._chains, outcome = self._warmup.kernel(self._chains, self._jitter.random(), self._generator)
+        return outcome
+
+    def _warm_up(self) -> None:
+        outcome = self._trajectory()
+        with threads_for(1):
+            self._warmup.observe(self._chains, outcome)
         if self._warmup.done:
             self._chains = Chains(*(values[: self._chain_count] for values in self._chains))
 
-    def _record(self, outcome: Outcome) -> Batch | None:
+    def _produce(self) -> Batch | None:
+        outcome = self._trajectory()
         self._trajectories += 1
         self._accepted += outcome.acceptance.sum()
         self._divergences += outcome.divergent.sum()
-        if self._trajectories % self._thinning:
-            return None
+        return None if self._trajectories % self._thinning else self._store()
+
+    @threads_for(1)  # torch's other threads would go on spinning, on the cores that the kernel needs next
+    def _store(self) -> Batch:
         fields = self.action.lattice.transform(self._chains.modes[: self.samples - self._stored])
         self._stored += len(fields)
-        return chain_batch(self.action, fields)
+        return chain_batch(self.theory, fields)

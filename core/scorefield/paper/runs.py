@@ -84,7 +84,7 @@ class Runs:
         def run(seed: int) -> Reference:
             samples, file = self.plan.scaled(100_000, least=200), self._ensemble_file(point)
             ensemble = run_hmc(point.theory, samples, seed=seed, device=self._device, out=file, overwrite=True)
-            return Reference(estimate=estimate(ensemble), histogram=_histogram(ensemble))
+            return Reference(estimate=estimate(ensemble, with_curves=False), histogram=_histogram(ensemble))
 
         return self._once(f"{point}-hmc", Reference, run)
 
@@ -124,7 +124,10 @@ class Runs:
             try:
                 model = self._train(trial, seed, checkpoint, outcome.snapshots)
                 outcome.training, ensemble = model.training, self._draw(model, self.plan.draws(trial), seed)
-                outcome.estimate, outcome.ess = estimate(ensemble), _ess(ensemble.summary["log_weight"], seed)
+                outcome.estimate, outcome.ess = (
+                    estimate(ensemble, with_curves=False),
+                    _ess(ensemble.summary["log_weight"], seed),
+                )
             except NumericalError as error:
                 outcome.diverged = str(error)
             return outcome

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from scorefield.physics.action import Action
 
+HOPPING_TERMS = 6
+
 
 def hopping_terms(action: Action, modes: Tensor) -> Tensor:
     """For modes (N, *shape), (N, 6) in float64: ∂S/∂κ over V, and five control variates.

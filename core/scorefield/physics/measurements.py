@@ -1,46 +1,63 @@
-"""What is measured on each configuration, so that analysis never needs the fields."""
+"""What is measured on each configuration, so that analysis never needs the fields.
+
+One definition serves the samplers, on their device, and the readers of files, which do without torch.
+"""
+
+import math
+from types import ModuleType
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from scorefield.ensemble import INDEPENDENT, SUMMARY, Batch
-from scorefield.physics.action import Action
+from scorefield.ensemble import Records, distances, summary_dtype
 from scorefield.physics.vacuum import bare_mass
+from scorefield.specs.theory import Theory
 
 
-def measure(action: Action, fields: Tensor) -> dict[str, Tensor]:
-    """Measurements of fields (N, *shape), each (N,) in float64.
+def measure(theory: Theory, fields: Any, library: ModuleType = np) -> dict[str, Any]:
+    """Measurements of float64 fields (N, *shape), which are arrays of that library: NumPy or torch.
 
     Integration by parts gives the two virials, φ·∇S/V and φ_0 ∂S/∂φ_0, a mean of exactly 1 in any theory.
     They need no gradient: φ·∇S = 2S + 2λΣφ⁴, and Σ_x ∂S/∂φ_x = K_0 Σφ + 4λΣφ³.
     """
-    fields, lambda_, volume = fields.double(), action.theory.lambda_, action.lattice.volume
-    density, sites = action(fields) / volume, fields.flatten(1)
-    magnetization, squares = sites.mean(1), sites.square()
-    cubes, fourths = (torch.linalg.vecdot(squares, other) / volume for other in (sites, squares))
+    lambda_, volume = theory.lambda_, theory.volume
+
+    def mean_product(first: Any, second: Any) -> Any:
+        return library.linalg.vecdot(first.reshape(-1, volume), second.reshape(-1, volume)) / volume
+
+    squares, magnetization = fields * fields, fields.reshape(-1, volume).mean(1)
+    second, third, fourth = mean_product(fields, fields), mean_product(squares, fields), mean_product(squares, squares)
+    hopping = sum(mean_product(fields, library.roll(fields, 1, axis)) for axis in range(1, fields.ndim))
+    density = (1 - 2 * lambda_) * second + lambda_ * fourth - 2 * theory.kappa * hopping
+    power = _power_along_the_longest_axes(theory.shape, fields, library)
     return {
         "magnetization": magnetization,
         "action_density": density,
-        "phi_squared": squares.mean(1),
-        "virial": 2 * (density + lambda_ * fourths),
-        "zero_mode_virial": volume * magnetization * (bare_mass(action.theory) * magnetization + 4 * lambda_ * cubes),
+        "phi_squared": second,
+        "hopping": hopping,
+        "virial": 2 * (density + lambda_ * fourth),
+        "zero_mode_virial": volume * magnetization * (bare_mass(theory) * magnetization + 4 * lambda_ * third),
+        "lowest_mode": power[:, 1],
+        "two_point": library.fft.irfft(power, max(theory.shape))[:, : distances(theory.shape)],
     }
 
 
-def chain_batch(action: Action, fields: Tensor) -> Batch:
-    """Measure one configuration from each of the first chains, and bring them to the host."""
-    return _to_host(fields, measure(action, fields) | {"chain": torch.arange(len(fields))})
+def summarise(theory: Theory, fields: NDArray[np.float32]) -> Records:
+    """The summary of fields (N, *shape) on the host, with log-weights and chain numbers of 0."""
+    summary = np.zeros(len(fields), summary_dtype(theory.shape))
+    for name, values in measure(theory, fields.astype(np.float64)).items():
+        summary[name] = values
+    return summary
 
 
-def weighted_batch(action: Action, fields: Tensor, log_weights: Tensor) -> Batch:
-    """Measure independent draws, and bring them to the host with their weights."""
-    chain = torch.full((len(fields),), INDEPENDENT)
-    return _to_host(fields, measure(action, fields) | {"log_weight": log_weights, "chain": chain})
-
-
-def _to_host(fields: Tensor, columns: dict[str, Tensor]) -> Batch:
-    summary = np.zeros(len(fields), SUMMARY)
-    for name, values in columns.items():
-        summary[name] = values.numpy(force=True)
-    return Batch(fields.numpy(force=True), summary)
+def _power_along_the_longest_axes(shape: tuple[int, ...], fields: Any, library: ModuleType) -> Any:
+    """|Σ_x φ_x e^(2πi n x_μ/L)|²/V for n up to L/2, averaged over the axes μ of the largest extent L."""
+    longest = max(shape)
+    slices = [
+        fields.reshape(len(fields), math.prod(shape[:axis]), longest, -1).sum((1, 3))
+        for axis, extent in enumerate(shape)
+        if extent == longest
+    ]
+    modes = library.fft.rfft(library.stack(slices))
+    return (modes.real**2 + modes.imag**2).mean(0) / math.prod(shape)

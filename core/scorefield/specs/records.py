@@ -9,10 +9,18 @@ from scorefield.specs.parts import Grid, Mode, PreconditioningName, ScheduleName
 from scorefield.specs.recipe import Network, Recipe
 from scorefield.specs.theory import Theory
 
-Method = Literal["diffusion", "hmc"]
+Sampler = Literal["diffusion", "hmc"]
+Method = Literal[Sampler, "metropolis", "imported"]
 Weights = Literal["flow", "path"]
 StoppedBy = Literal["target", "cap", "updates", "max_seconds"]
 
+METHOD_NAMES = {
+    "diffusion": "Diffusion",
+    "hmc": "HMC",
+    "metropolis": "Markov chain",
+    "imported": "Imported",
+    "integration": "Integration",
+}
 MODES: dict[Weights, Mode] = {"flow": "ode", "path": "sde"}
 WEIGHTS: dict[Mode, Weights] = {mode: weights for weights, mode in MODES.items()}
 
@@ -63,10 +71,9 @@ class ModelHeader(Spec):
     training: TrainingRecord
 
 
-class HmcRecord(Spec):
+class _TrajectoryRecord(Spec):
     """What warm-up chose, and how the trajectories after it went."""
 
-    method: Literal["hmc"] = "hmc"
     plain: bool
     chains: int
     thinning: int
@@ -84,6 +91,41 @@ class HmcRecord(Spec):
     warmup_seconds: float
     seconds: float
     """Computing time, warm-up included."""
+
+
+class HmcRecord(_TrajectoryRecord):
+    """A run of HMC."""
+
+    method: Literal["hmc"] = "hmc"
+
+
+class MetropolisRecord(_TrajectoryRecord):
+    """Markov chains with a model's draws as proposals."""
+
+    method: Literal["metropolis"] = "metropolis"
+    hmc: bool
+    """Whether `thinning` trajectories followed each proposal."""
+    proposal_acceptance: float
+    steps: int
+    log_density_mismatch: float
+    """Root mean square of ln q by the flow less ln q by the flow run backwards."""
+    converged: bool
+
+
+class ImportRecord(Spec):
+    """How someone else's array was read."""
+
+    method: Literal["imported"] = "imported"
+    layout: str
+    """The array's axes, such as `(8, 8, N)`."""
+    chains: int
+    """0 for independent draws."""
+    discarded: int
+    """From the start of each chain."""
+    scale: float
+    """The factor that turned its values into φ."""
+    log_weight_bias: float | None = None
+    """Bound on the bias of ln Z, for the draws of our own stream. Other weights have no known normalisation."""
 
 
 class DrawRecord(Spec):
@@ -112,12 +154,16 @@ class DrawRecord(Spec):
         return {"solver": solver, "grid": grid} | given
 
 
+SamplerRecord = HmcRecord | DrawRecord | MetropolisRecord | ImportRecord
+
+
 class EnsembleHeader(Spec):
     """All of an ensemble but its arrays."""
 
     theory: Theory
-    seed: int
-    sampler: Annotated[HmcRecord | DrawRecord, Field(discriminator="method")]
+    seed: int | None
+    """Absent for an import."""
+    sampler: Annotated[SamplerRecord, Field(discriminator="method")]
 
     @property
     def method(self) -> Method:

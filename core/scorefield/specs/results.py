@@ -16,9 +16,9 @@ Diagnostics = dict[str, bool | int | float | str | None]
 class Progress(Spec):
     """Where a computation stands."""
 
-    stage: Literal["training", "sampling", "warm-up", "hmc", "integration", "analysis", "runs"]
+    stage: Literal["training", "sampling", "warm-up", "hmc", "chain", "integration", "analysis", "runs"]
     completed: int = 0
-    """Updates in training, trajectories in warm-up, and otherwise configurations."""
+    """Updates in training, trajectories in warm-up, runs in a scan, and otherwise configurations."""
     total: int | None = None
     """Absent where it is not known. Training gives its best guess until it has fixed its length."""
     metrics: dict[str, float] = Field(default_factory=dict)
@@ -43,12 +43,30 @@ class Measured(Spec):
         return f"{self.value:z.{decimals}f}({bracket})"
 
 
+class Histogram(Spec):
+    """The probability density of m between the edges. A bin with no configuration has the value and the error 0."""
+
+    edges: list[float]
+    raw: list[Measured]
+    """Of the configurations as they were sampled."""
+    reweighted: list[Measured]
+    """Of the theory. For a chain at its own κ, that is the same."""
+
+
+class Curves(Spec):
+    """The observables that are more than one number."""
+
+    two_point: list[Measured]
+    """At zero momentum along the longest axis, from the distance 0 on."""
+    histogram: Histogram
+
+
 class Estimate(Spec):
     """Observables with errors. If a check failed, the numbers are under `unchecked` and `problems` says why."""
 
     theory: Theory
     method: Method | Literal["integration"]
-    seed: int
+    seed: int | None
     samples: int
     effective_samples: int
     ess: float
@@ -58,6 +76,8 @@ class Estimate(Spec):
     diagnostics: Diagnostics
     observables: dict[str, Measured]
     unchecked: dict[str, Measured] = Field(default_factory=dict)
+    curves: Curves | None = None
+    unchecked_curves: Curves | None = None
 
     @property
     def numbers(self) -> dict[str, Measured]:

@@ -1,11 +1,11 @@
 """What can be asked for: training, sampling, HMC, a study of all three, or thermodynamic integration."""
 
 import secrets
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, StrictBool, model_validator
 
-from scorefield.errors import InputError, describe_invalid
+from scorefield.errors import InputError, validating
 from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.parts import DEFAULT_SCHEDULE, Eta, Grid, ScheduleName, Scheme, Solver, mode_needed
 from scorefield.specs.recipe import Recipe
@@ -21,6 +21,8 @@ _MOST_SITES_AT_ONCE = 2**26
 
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED), NOT_BOOLEAN]
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), NOT_BOOLEAN]
+FieldName = Literal["phi", "chi"]
+FlowSteps = Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN]
 
 
 class Seeded(Spec):
@@ -49,7 +51,7 @@ class SampleSettings(Sized):
 
     weights: Weights | None = None
     """`flow` or `path`; by default the cheaper, which is `flow` for the spectral network and `path` for the UNet."""
-    steps: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
+    steps: FlowSteps | None = None
     """Steps of the flow or the path; by default a pilot batch chooses them."""
     solver: Solver | None = None
     """By default `adams-moulton` for the flow and `ancestral` for a path. One that has only one of them implies it."""
@@ -62,10 +64,8 @@ class SampleSettings(Sized):
 
     @model_validator(mode="after")
     def _check_scheme(self) -> Self:
-        try:
+        with validating():
             self.scheme("flow", DEFAULT_SCHEDULE)
-        except ValidationError as error:
-            raise ValueError(describe_invalid(error.errors())) from error
         return self
 
     def scheme(self, default_weights: Weights, default_schedule: ScheduleName) -> Scheme:
@@ -75,21 +75,55 @@ class SampleSettings(Sized):
         return Scheme(mode=mode, schedule=self.schedule or default_schedule, **chosen)
 
 
-class HmcSettings(Sized):
-    """A reference ensemble by Hamiltonian Monte Carlo."""
-
-    theory: Theory
-    plain: bool = False
-    """Textbook HMC (unit mass, leapfrog, length 1) in place of Fourier acceleration."""
+class _Chained(Sized):
     chains: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
     """Number of chains; by default as many as can each be long enough."""
-    thinning: Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN] | None = None
-    """Trajectories per stored configuration; by default the autocorrelation time seen in warm-up."""
 
     @model_validator(mode="after")
     def _check_chains(self) -> Self:
         if self.chains is not None and self.chains > self.samples:
             raise ValueError(f"{self.chains} chains cannot share {self.samples} samples")
+        return self
+
+
+class HmcSettings(_Chained):
+    """A reference ensemble by Hamiltonian Monte Carlo."""
+
+    theory: Theory
+    plain: bool = False
+    """Textbook HMC (unit mass, leapfrog, length 1) in place of Fourier acceleration."""
+    thinning: Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN] | None = None
+    """Trajectories per stored configuration; by default the autocorrelation time seen in warm-up."""
+
+
+class ChainSettings(_Chained):
+    """Markov chains with a model's draws as proposals."""
+
+    hmc: StrictBool = True
+    """Alternate with HMC trajectories, which reach the tails that a weak model misses."""
+    steps: FlowSteps | None = None
+    """Steps of the flow; by default a pilot batch chooses them."""
+
+
+class ImportSettings(Spec):
+    """How to read configurations that another program has saved."""
+
+    theory: Theory | None = None
+    key: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """The array's name in a .npz or HDF5 file, if more than one could be meant."""
+    sample_axis: Annotated[int, Field(ge=-32, le=32), NOT_BOOLEAN] | None = None
+    """The axis along which configurations follow each other, if the shape leaves that open."""
+    chains: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
+    """How many chains the array holds, interleaved or one after another; by default one."""
+    discard: Annotated[int, Field(ge=0, le=MAX_SAMPLES), NOT_BOOLEAN] = 0
+    """How many configurations to drop from the start of each chain."""
+    field: FieldName = "phi"
+    """Whether the values are φ or χ = √(2κ) φ; by default χ if the theory is given by mass_squared and g."""
+
+    @model_validator(mode="after")
+    def _check_field(self) -> Self:
+        if self.field == "chi" and self.theory and not self.theory.kappa:
+            raise ValueError("χ = √(2κ) φ needs kappa > 0")
         return self
 
 
@@ -101,10 +135,9 @@ class FreeEnergySettings(Seeded):
     """The error of the free energy density at which to stop."""
 
 
-class TrainSettings(Recipe, Seeded):
-    """Training of a diffusion sampler."""
+class TrainingLength(Spec):
+    """For how long a model trains."""
 
-    theory: Theory
     updates: Annotated[int, Field(ge=1, le=100_000_000), NOT_BOOLEAN] | None = None
     """Train for exactly this many updates. The same seed and updates give the same model."""
     max_seconds: Annotated[float, Field(gt=0, le=30 * 86_400), NOT_BOOLEAN] | None = None
@@ -115,6 +148,12 @@ class TrainSettings(Recipe, Seeded):
         if self.updates is not None and self.max_seconds is not None:
             raise ValueError("updates and max_seconds both set the length of training: give one of them")
         return self
+
+
+class TrainSettings(Recipe, TrainingLength, Seeded):
+    """Training of a diffusion sampler."""
+
+    theory: Theory
 
     @model_validator(mode="after")
     def _check_fits_the_lattice(self) -> Self:

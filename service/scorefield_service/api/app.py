@@ -2,13 +2,13 @@
 
 from anyio import CapacityLimiter
 from fastapi import Depends, FastAPI
-from fastapi.responses import RedirectResponse
 
 from scorefield.version import __version__
 from scorefield_service.api import ensembles, jobs, models, operations
 from scorefield_service.api.dependencies import refuse_unknown_parameters
 from scorefield_service.api.guard import PUBLIC_PATHS, BodyLimit, Guard
 from scorefield_service.api.metrics import RequestMetrics, create_registry
+from scorefield_service.api.page import serve_page
 from scorefield_service.api.problems import PROBLEM_RESPONSES, answer_errors_with_problems
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.settings import Settings
@@ -32,6 +32,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.queue = JobQueue(app.state.catalogue, settings)
     app.state.metrics = create_registry(app.state.catalogue, settings.worker_timeout)
     app.state.stream_threads = CapacityLimiter(_STREAM_THREADS)
+    app.state.export_processes = CapacityLimiter(1)
     app.add_middleware(BodyLimit, settings)
     app.add_middleware(Guard, settings)
     app.add_middleware(RequestMetrics, app.state.metrics)
@@ -39,11 +40,7 @@ def create_app(settings: Settings) -> FastAPI:
     for resource in (jobs, models, ensembles):
         app.include_router(resource.router, dependencies=[Depends(refuse_unknown_parameters)])
     app.include_router(operations.router)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("/docs")
-
+    serve_page(app, needs_token=bool(settings.api_token))
     if settings.api_token:
         _declare_token(app)
     return app

@@ -4,18 +4,27 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, StreamingResponse
 
-from scorefield.files.ensemble_file import verify_ensemble
+from scorefield.errors import validating
+from scorefield.files.importing import read_any
 from scorefield.specs.results import Estimate
+from scorefield.specs.settings import FieldName, ImportSettings
+from scorefield.specs.theory import parse_theory
 from scorefield_service.api import transfer
 from scorefield_service.api.dependencies import Offset, PageSize, TheCatalogue, TheQueue, TheSettings
+from scorefield_service.api.exports import EXPORTED, ExportFormat, export
 from scorefield_service.api.streams import STREAM_RESPONSES, StreamFormat, stream_configurations
 from scorefield_service.errors import ConflictError
 from scorefield_service.jobs.admission import check_size
 from scorefield_service.schemas import EnsembleEntry, Page
 
 router = APIRouter(prefix="/v1/ensembles", tags=["Ensembles"])
+
+
+def _described(name: str) -> Any:
+    return Query(description=ImportSettings.model_fields[name].description)
 
 
 @router.get("")
@@ -25,14 +34,40 @@ def list_ensembles(catalogue: TheCatalogue, offset: Offset = 0, limit: PageSize 
 
 @router.post("", status_code=201, responses=transfer.CREATED, openapi_extra=transfer.BINARY_BODY)
 async def upload_ensemble(
-    request: Request, response: Response, catalogue: TheCatalogue, settings: TheSettings
+    request: Request,
+    response: Response,
+    catalogue: TheCatalogue,
+    settings: TheSettings,
+    shape: Annotated[str | None, Query(description="Extents joined by x, such as 16x16.")] = None,
+    kappa: float | None = None,
+    lambda_: Annotated[float | None, Query(alias="lambda")] = None,
+    mass_squared: float | None = None,
+    g: float | None = None,
+    key: Annotated[str | None, _described("key")] = None,
+    sample_axis: Annotated[int | None, _described("sample_axis")] = None,
+    chains: Annotated[int | None, _described("chains")] = None,
+    discard: Annotated[int, _described("discard")] = 0,
+    field: Annotated[FieldName | None, _described("field")] = None,
 ) -> EnsembleEntry:
-    """The body is a file that `scorefield hmc` or `scorefield sample` wrote. An `estimate` job then analyses it."""
+    """The body is one of our ensembles or, with its theory, any .npy, .npz or HDF5 file, which is converted.
+
+    An `estimate` job then analyses it.
+    """
+    spelled = (shape, kappa, lambda_, mass_squared, g)
+    with validating():
+        theory = parse_theory(*spelled) if any(each is not None for each in spelled) else None
+        field = field or ("phi" if g is None else "chi")
+        how = ImportSettings(
+            theory=theory, key=key, sample_axis=sample_axis, chains=chains, discard=discard, field=field
+        )
+    if theory:
+        check_size(settings, theory)
 
     def describe(path: Path) -> dict[str, Any]:
-        ensemble = verify_ensemble(path, transfer.UPLOAD)
+        ensemble = read_any(path, transfer.UPLOAD, how, path.with_name("converted"), most=settings.max_samples)
         header, samples = ensemble.header, len(ensemble)
         check_size(settings, header.theory, samples)
+        (ensemble.path or path).replace(path)
         return {"theory": header.theory, "method": header.method, "samples": samples, "available": samples}
 
     entry = await transfer.upload(catalogue, catalogue.ensembles, request, describe)
@@ -54,6 +89,14 @@ def delete_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue) 
 @router.get("/{ensemble_id}/file", response_class=FileResponse, responses=transfer.DOWNLOADED)
 def download_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue) -> FileResponse:
     return transfer.download(catalogue.ensembles, queue, ensemble_id)
+
+
+@router.get("/{ensemble_id}/export", response_class=Response, responses=EXPORTED)
+async def export_ensemble(
+    ensemble_id: str, request: Request, catalogue: TheCatalogue, queue: TheQueue, format: ExportFormat = "csv"
+) -> Response:
+    entry = await run_in_threadpool(transfer.finished, catalogue.ensembles, queue, ensemble_id)
+    return await export(request, entry, catalogue.ensembles.file(entry.id), format)
 
 
 @router.get("/{ensemble_id}/configurations", response_class=StreamingResponse, responses=STREAM_RESPONSES)

@@ -11,13 +11,14 @@ from scorefield_service.api.problems import problem
 from scorefield_service.settings import Settings
 
 PUBLIC_PATHS = ("/", "/docs", "/openapi.json", "/healthz", "/readyz")
-"""These need no token. They show no data and change nothing."""
+"""These need no token, nor do the files of the web page. They show no data and change nothing."""
+PAGE_FILES = "/web"
 _UPLOAD_PATHS = ("/v1/models", "/v1/ensembles")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 
 
 class Guard:
-    """With a token, only its bearers are answered. Without one, only programs on this machine, and no web pages."""
+    """With a token, only its bearers are answered. Without one, only programs on this machine, and no other site."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app, self._token = app, settings.api_token
@@ -30,7 +31,7 @@ class Guard:
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             known = secrets.compare_digest(given.strip().encode(), self._token.get_secret_value().encode())
-            if path in PUBLIC_PATHS or (known and scheme.lower() == "bearer"):
+            if path in PUBLIC_PATHS or path.startswith(f"{PAGE_FILES}/") or (known and scheme.lower() == "bearer"):
                 return None
             cause = "the token is wrong" if given else "send the header Authorization: Bearer TOKEN"
             return problem(401, f"{cause} (SCOREFIELD_API_TOKEN)", {"WWW-Authenticate": "Bearer"})

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -25,6 +25,14 @@ _EXAMPLES: dict[str, Example] = {
     "sample": {
         "summary": "Weighted draws: put in the model_id of a train job",
         "value": {"kind": "sample", "model_id": "MODEL_ID", "samples": 10000},
+    },
+    "chain": {
+        "summary": "A Markov chain: put in the model_id of a train job",
+        "value": {"kind": "chain", "model_id": "MODEL_ID", "samples": 10000},
+    },
+    "scan": {
+        "summary": "Curves in κ, and their Binder crossing",
+        "value": {"kind": "scan", "sizes": [4, 8], "kappa": [0.26, 0.28], "lambda": 0.022},
     },
     "free_energy": {"summary": "Thermodynamic integration", "value": {"kind": "free_energy", "theory": _THEORY}},
     "estimate": {
@@ -56,8 +64,17 @@ def submit_job(
 
 
 @router.get("")
-def list_jobs(queue: TheQueue, offset: Offset = 0, limit: PageSize = 100, status: Status | None = None) -> Page[Job]:
-    return queue.page(offset, limit, status)
+def list_jobs(
+    queue: TheQueue,
+    offset: Offset = 0,
+    limit: PageSize = 100,
+    status: Status | None = None,
+    scan_id: Annotated[str | None, Query(description="Only the jobs that are part of this scan.")] = None,
+    runs: Annotated[
+        Literal["show", "hide"], Query(description="Whether to list jobs that are part of a scan.")
+    ] = "show",
+) -> Page[Job]:
+    return queue.page(offset, limit, status, scan_id, with_runs=runs == "show")
 
 
 @router.get("/{job_id}")

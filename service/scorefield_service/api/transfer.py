@@ -46,18 +46,24 @@ class Download(FileResponse):
         await super().__call__(scope, receive, send_unless_refused)
 
 
-def download(shelf: Shelf[AnyEntry], queue: JobQueue, entry_id: str) -> Download:
+def finished(shelf: Shelf[AnyEntry], queue: JobQueue, entry_id: str) -> AnyEntry:
+    """The entry, if its file is there to be read."""
     if not (entry := shelf.get(entry_id)).ready:
         queue.check_coming(entry)
         raise ConflictError(f"{entry.id} is not ready: job {entry.job_id} is still to make it")
     shelf.check_present(entry)
+    return entry
+
+
+def download(shelf: Shelf[AnyEntry], queue: JobQueue, entry_id: str) -> Download:
+    entry = finished(shelf, queue, entry_id)
     return Download(shelf.file(entry.id), media_type=_BINARY, filename=entry.id + shelf.suffix)
 
 
 async def upload(
     catalogue: Catalogue, shelf: Shelf[AnyEntry], request: Request, describe: Callable[[Path], dict[str, Any]]
 ) -> AnyEntry:
-    """Store the request's body, if `describe` accepts it and gives the columns of its entry."""
+    """Store the request's body, if `describe`, which may rewrite it, accepts it and gives the columns of its entry."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "send the file itself as the body, as curl --data-binary @FILE does")
     if (size := int(request.headers.get("content-length", 0))) > (free := catalogue.free_bytes):

@@ -1,17 +1,62 @@
-"""The commands that make many runs, keep them in a folder, and can go on where they stopped."""
+"""The commands that make many runs, and keep them in a folder."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import scorefield
 from scorefield.specs.benchmark import Phase
+from scorefield.specs.scan import ScanMethod, ScanSettings
+from scorefield.specs.settings import DEFAULT_SAMPLES
 from scorefield_service.cli import options
 from scorefield_service.cli.progress import show_progress
-from scorefield_service.cli.report import UNRELIABLE
+from scorefield_service.cli.report import UNRELIABLE, conclude
 
 app = typer.Typer()
+
+
+@app.command()
+def scan(
+    sizes: Annotated[str, options.option(ScanSettings, "sizes", metavar="8,16")],
+    kappa: Annotated[str, options.option(ScanSettings, "kappa", metavar="LOW:HIGH")],
+    lambda_: Annotated[float, options.option(ScanSettings, "lambda_", "--lambda")],
+    method: Annotated[ScanMethod, options.option(ScanSettings, "method")] = "hmc",
+    dimensions: Annotated[int, options.option(ScanSettings, "dimensions")] = 2,
+    points: Annotated[int | None, options.option(ScanSettings, "points")] = None,
+    samples: Annotated[int, typer.Option(help="How many configurations each run stores.")] = DEFAULT_SAMPLES,
+    max_seconds: options.MaxSeconds = None,
+    updates: options.Updates = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the ensembles, curves and plot here.")] = None,
+    overwrite: options.Overwrite = False,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find the transition: curves in κ for several sizes, and their Binder crossings."""
+    extents: Any = re.split(r"[,\s]+", sizes.strip(", "))
+    ends: Any = re.split(r"\s*(?::|\.\.|,|\s)\s*", kappa.strip())
+    if len(ends) != 2:
+        raise scorefield.InputError(f"kappa: give a range such as 0.26:0.28, and not {kappa!r}")
+    with show_progress() as on_progress:
+        result = scorefield.run_scan(
+            extents,
+            ends,
+            lambda_,
+            samples,
+            method=method,
+            dimensions=dimensions,
+            points=points,
+            updates=updates,
+            max_seconds=max_seconds,
+            seed=seed,
+            device=device,
+            out=out,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
+    conclude(result, as_json)
 
 
 @app.command()

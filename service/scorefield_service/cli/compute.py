@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import scorefield
-from scorefield.specs.settings import DEFAULT_ERROR, DEFAULT_SAMPLES
+from scorefield.specs.settings import DEFAULT_ERROR, DEFAULT_SAMPLES, ChainSettings
 from scorefield_service.cli import options
 from scorefield_service.cli.progress import show_progress
 from scorefield_service.cli.report import conclude
@@ -17,8 +17,10 @@ app = typer.Typer()
 @app.command()
 def run(
     shape: options.Shape,
-    kappa: options.Kappa,
-    lambda_: options.Lambda,
+    kappa: options.Kappa = None,
+    lambda_: options.Lambda = None,
+    mass_squared: options.MassSquared = None,
+    g: options.Quartic = None,
     samples: options.Samples = DEFAULT_SAMPLES,
     weights: options.Weights = None,
     steps: options.Steps = None,
@@ -34,14 +36,14 @@ def run(
     ensemble: options.Data = None,
     init: options.Init = None,
     choices: options.Choices = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the model, ensembles and result here.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the model, ensembles and plots here.")] = None,
     overwrite: options.Overwrite = False,
     seed: options.Seed = None,
     device: options.Device = None,
     as_json: options.AsJson = False,
 ) -> None:
     """A study: train, sample, run HMC, and compare."""
-    theory = options.parse_theory(shape, kappa, lambda_)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
     with show_progress() as on_progress:
         study = scorefield.run_study(
             theory,
@@ -68,8 +70,10 @@ def run(
 @app.command()
 def hmc(
     shape: options.Shape,
-    kappa: options.Kappa,
-    lambda_: options.Lambda,
+    kappa: options.Kappa = None,
+    lambda_: options.Lambda = None,
+    mass_squared: options.MassSquared = None,
+    g: options.Quartic = None,
     samples: options.Samples = DEFAULT_SAMPLES,
     out: options.EnsembleOut = None,
     overwrite: options.Overwrite = False,
@@ -81,7 +85,7 @@ def hmc(
     as_json: options.AsJson = False,
 ) -> None:
     """Make a reference ensemble by self-tuning HMC."""
-    theory = options.parse_theory(shape, kappa, lambda_)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
     with show_progress() as on_progress:
         ensemble = scorefield.run_hmc(
             theory,
@@ -101,9 +105,11 @@ def hmc(
 @app.command()
 def train(
     shape: options.Shape,
-    kappa: options.Kappa,
-    lambda_: options.Lambda,
     out: Annotated[Path, typer.Option(metavar="FILE.safetensors", help="Where to save the model.")],
+    kappa: options.Kappa = None,
+    lambda_: options.Lambda = None,
+    mass_squared: options.MassSquared = None,
+    g: options.Quartic = None,
     overwrite: options.Overwrite = False,
     max_seconds: options.MaxSeconds = None,
     updates: options.Updates = None,
@@ -119,7 +125,7 @@ def train(
     as_json: options.AsJson = False,
 ) -> None:
     """Train a diffusion sampler, by default from the action alone."""
-    theory = options.parse_theory(shape, kappa, lambda_)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
     with show_progress() as on_progress:
         model = scorefield.train(
             theory,
@@ -174,30 +180,48 @@ def sample(
 
 
 @app.command()
-def estimate(
-    file: Annotated[Path, typer.Argument(help="A file that `scorefield hmc` or `scorefield sample` wrote.")],
-    seed: Annotated[int | None, typer.Option(help="Has no effect: nothing in the analysis is random.")] = None,
-    device: Annotated[str | None, typer.Option(help="Has no effect: the analysis runs on the CPU.")] = None,
+def chain(
+    model: Annotated[Path, typer.Argument(help="A file that `scorefield train` wrote.")],
+    samples: options.Samples = DEFAULT_SAMPLES,
+    hmc: Annotated[bool, options.option(ChainSettings, "hmc")] = True,
+    chains: options.Chains = None,
+    steps: Annotated[int | None, options.option(ChainSettings, "steps")] = None,
+    out: options.EnsembleOut = None,
+    overwrite: options.Overwrite = False,
+    seed: options.Seed = None,
+    device: options.Device = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Analyse a stored ensemble."""
-    from scorefield.files.ensemble_file import verify_ensemble
-
-    conclude(scorefield.estimate(verify_ensemble(file, str(file))), as_json)
+    """Make unweighted configurations by a Markov chain on a model's draws."""
+    with show_progress() as on_progress:
+        ensemble = scorefield.run_chain(
+            scorefield.load_model(model, device),
+            samples,
+            hmc=hmc,
+            chains=chains,
+            steps=steps,
+            seed=seed,
+            out=out,
+            overwrite=overwrite,
+            on_progress=on_progress,
+        )
+    conclude(scorefield.estimate(ensemble), as_json)
 
 
 @app.command()
 def free_energy(
     shape: options.Shape,
-    kappa: options.Kappa,
-    lambda_: options.Lambda,
+    kappa: options.Kappa = None,
+    lambda_: options.Lambda = None,
+    mass_squared: options.MassSquared = None,
+    g: options.Quartic = None,
     error: options.Error = DEFAULT_ERROR,
     seed: options.Seed = None,
     device: options.Device = None,
     as_json: options.AsJson = False,
 ) -> None:
     """The free energy by thermodynamic integration with HMC."""
-    theory = options.parse_theory(shape, kappa, lambda_)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
     with show_progress() as on_progress:
         result = scorefield.free_energy(theory, error, seed=seed, device=device, on_progress=on_progress)
     conclude(result, as_json)

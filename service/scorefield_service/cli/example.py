@@ -14,7 +14,7 @@ def run_example(url: str) -> None:
     try:
         with Client(url) as client, show_progress(beside_logs=True) as on_progress:
             job = client.submit(EXAMPLE_STUDY, idempotency_key="example")
-            print(f"The example study is {url}/v1/jobs/{job.id}", file=sys.stderr)
+            print(f"The example study is {url}/#{job.id}", file=sys.stderr)
             job = client.wait(job.id, on_progress=on_progress)
         if job.result is None:
             raise ScorefieldError(job.error or "it was cancelled")

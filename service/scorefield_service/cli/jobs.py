@@ -136,7 +136,14 @@ def _print_job(job: Job, as_json: bool) -> None:
         return
     products = {"model": job.model_id, "ensemble": job.ensemble_id}
     products |= {f"{method} ensemble": ensemble_id for method, ensemble_id in (job.ensemble_ids or {}).items()}
-    facts = {"job": job.id, "status": job.status, "progress": _standing(job), "error": job.error, **products}
+    facts = {
+        "job": job.id,
+        "status": job.status,
+        "progress": _standing(job),
+        "error": job.error,
+        "scan": job.scan_id,
+        **products,
+    }
     for name, value in (facts | {"spec": job.spec.model_dump_json(exclude_none=True)}).items():
         if value:
             print(f"{name}: {value}")

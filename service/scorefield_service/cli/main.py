@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from scorefield.errors import InputError, ScorefieldError, describe_invalid
 from scorefield.version import __version__
-from scorefield_service.cli import campaigns, compute, jobs, services
+from scorefield_service.cli import analysis, campaigns, compute, jobs, services
 
 FAILED, BAD_INPUT = 1, 2
 _STOPS = (signal.SIGTERM, signal.SIGHUP)
@@ -22,6 +22,7 @@ app = typer.Typer(
     epilog="Exit status: 0 done, 2 bad input, 3 done but unreliable, 1 anything else.",
 )
 app.add_typer(compute.app)
+app.add_typer(analysis.app)
 app.add_typer(campaigns.app)
 app.add_typer(services.app)
 app.add_typer(jobs.app)

@@ -1,6 +1,6 @@
 """Options that commands share. Their help is the description of the setting that they fill."""
 
-import re
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,26 +8,36 @@ import typer
 from pydantic import BaseModel
 
 from scorefield.errors import InputError
-from scorefield.specs import parts, recipe, records
-from scorefield.specs.settings import FreeEnergySettings, HmcSettings, SampleSettings, TrainSettings
+from scorefield.specs import parts, recipe, records, settings, theory
+from scorefield.specs.settings import FreeEnergySettings, HmcSettings, ImportSettings, SampleSettings, TrainSettings
 from scorefield.specs.theory import Theory
 
 
-def _option(model: type[BaseModel], field: str, *names: str, **extra: Any) -> Any:
+def option(model: type[BaseModel], field: str, *names: str, **extra: Any) -> Any:
     return typer.Option(*names, help=model.model_fields[field].description, **extra)
 
 
-Shape = Annotated[str, _option(Theory, "shape", metavar="16x16", rich_help_panel="Theory")]
-Kappa = Annotated[float, _option(Theory, "kappa", rich_help_panel="Theory")]
-Lambda = Annotated[float, _option(Theory, "lambda_", "--lambda", rich_help_panel="Theory")]
+Shape = Annotated[str, option(Theory, "shape", metavar="16x16", rich_help_panel="Theory")]
+OptionalShape = Annotated[str | None, option(Theory, "shape", metavar="16x16", rich_help_panel="Theory")]
+Kappa = Annotated[float | None, option(Theory, "kappa", rich_help_panel="Theory")]
+Lambda = Annotated[float | None, option(Theory, "lambda_", "--lambda", rich_help_panel="Theory")]
+MassSquared = Annotated[float | None, option(theory.MassAndCoupling, "mass_squared", rich_help_panel="Theory")]
+Quartic = Annotated[float | None, option(theory.MassAndCoupling, "g", "--g", rich_help_panel="Theory")]
 
-Samples = Annotated[int, _option(SampleSettings, "samples")]
-Seed = Annotated[int | None, _option(SampleSettings, "seed")]
-Updates = Annotated[int | None, _option(TrainSettings, "updates")]
-MaxSeconds = Annotated[float | None, _option(TrainSettings, "max_seconds")]
-Preset = Annotated[recipe.Preset | None, _option(recipe.Recipe, "preset", rich_help_panel="Method")]
-Network = Annotated[recipe.Network | None, _option(recipe.Recipe, "network", rich_help_panel="Method")]
-Target = Annotated[recipe.Target | None, _option(recipe.Recipe, "target", rich_help_panel="Method")]
+_IMPORT = "Another program's file"
+Key = Annotated[str | None, option(ImportSettings, "key", rich_help_panel=_IMPORT)]
+SampleAxis = Annotated[int | None, option(ImportSettings, "sample_axis", rich_help_panel=_IMPORT)]
+StoredChains = Annotated[int | None, option(ImportSettings, "chains", rich_help_panel=_IMPORT)]
+Discard = Annotated[int, option(ImportSettings, "discard", rich_help_panel=_IMPORT)]
+FieldName = Annotated[settings.FieldName | None, option(ImportSettings, "field", rich_help_panel=_IMPORT)]
+
+Samples = Annotated[int, option(SampleSettings, "samples")]
+Seed = Annotated[int | None, option(SampleSettings, "seed")]
+Updates = Annotated[int | None, option(TrainSettings, "updates")]
+MaxSeconds = Annotated[float | None, option(TrainSettings, "max_seconds")]
+Preset = Annotated[recipe.Preset | None, option(recipe.Recipe, "preset", rich_help_panel="Method")]
+Network = Annotated[recipe.Network | None, option(recipe.Recipe, "network", rich_help_panel="Method")]
+Target = Annotated[recipe.Target | None, option(recipe.Recipe, "target", rich_help_panel="Method")]
 Data = Annotated[
     Path | None, typer.Option(metavar="FILE.h5", help="The data of a d- target.", rich_help_panel="Method")
 ]
@@ -42,23 +52,23 @@ Choices = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help=f"Any of {', '.join(_FINER)}.", rich_help_panel="Method"),
 ]
-Weights = Annotated[records.Weights | None, _option(SampleSettings, "weights", rich_help_panel="Method")]
-Steps = Annotated[int | None, _option(SampleSettings, "steps", rich_help_panel="Method")]
-Schedule = Annotated[parts.ScheduleName | None, _option(recipe.Recipe, "schedule", rich_help_panel="Method")]
-SolverSchedule = Annotated[parts.ScheduleName | None, _option(SampleSettings, "schedule", rich_help_panel="Method")]
-Solver = Annotated[parts.Solver | None, _option(SampleSettings, "solver", rich_help_panel="Method")]
-Grid = Annotated[parts.Grid | None, _option(SampleSettings, "grid", rich_help_panel="Method")]
-Eta = Annotated[float | None, _option(SampleSettings, "eta", rich_help_panel="Method")]
-Error = Annotated[float, _option(FreeEnergySettings, "error")]
-Plain = Annotated[bool, _option(HmcSettings, "plain", "--plain")]
-Chains = Annotated[int | None, _option(HmcSettings, "chains")]
-Thinning = Annotated[int | None, _option(HmcSettings, "thinning")]
+Weights = Annotated[records.Weights | None, option(SampleSettings, "weights", rich_help_panel="Method")]
+Steps = Annotated[int | None, option(SampleSettings, "steps", rich_help_panel="Method")]
+Schedule = Annotated[parts.ScheduleName | None, option(recipe.Recipe, "schedule", rich_help_panel="Method")]
+SolverSchedule = Annotated[parts.ScheduleName | None, option(SampleSettings, "schedule", rich_help_panel="Method")]
+Solver = Annotated[parts.Solver | None, option(SampleSettings, "solver", rich_help_panel="Method")]
+Grid = Annotated[parts.Grid | None, option(SampleSettings, "grid", rich_help_panel="Method")]
+Eta = Annotated[float | None, option(SampleSettings, "eta", rich_help_panel="Method")]
+Error = Annotated[float, option(FreeEnergySettings, "error")]
+Plain = Annotated[bool, option(HmcSettings, "plain", "--plain")]
+Chains = Annotated[int | None, option(HmcSettings, "chains")]
+Thinning = Annotated[int | None, option(HmcSettings, "thinning")]
 
 Device = Annotated[
     str | None, typer.Option(envvar="SCOREFIELD_DEVICE", help="cpu, cuda or cuda:N; by default CUDA if there is one.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that --out already holds.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already there.")]
 EnsembleOut = Annotated[Path | None, typer.Option(metavar="FILE.h5", help="Keep the configurations in this file.")]
 DataDir = Annotated[
     Path | None,
@@ -78,8 +88,10 @@ def parse_recipe(choices: list[str] | None, **named: str | None) -> dict[str, An
     return parsed | {name: value for name, value in named.items() if value}
 
 
-def parse_theory(shape: str, kappa: float, lambda_: float) -> Theory:
-    extents = re.split(r"\s*[xX×,]\s*", shape.strip())
-    if not all(extent.isdecimal() for extent in extents):
-        raise InputError(f"shape: give whole extents joined by x, such as 16x16, and not {shape!r}")
-    return Theory.model_validate({"shape": extents, "kappa": kappa, "lambda": lambda_})
+def parse_theory(
+    shape: str | None, kappa: float | None, lambda_: float | None, mass_squared: float | None, g: float | None
+) -> Theory:
+    parsed = theory.parse_theory(shape, kappa, lambda_, mass_squared, g)
+    if g is not None:
+        typer.echo(f"That is {parsed}. Results are of φ, with χ = {math.sqrt(2 * parsed.kappa):.8g} φ.", err=True)
+    return parsed

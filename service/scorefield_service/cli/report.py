@@ -5,25 +5,28 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from scorefield.specs.records import TrainingRecord
+from scorefield.specs.records import METHOD_NAMES, TrainingRecord
 from scorefield.specs.results import Estimate, Study
+from scorefield.specs.scan import Scan
 
 UNRELIABLE = 3
-_SAMPLERS = {"diffusion": "Diffusion", "hmc": "HMC", "integration": "Integration"}
+_ROWS_OF_A_SCAN = 9
+
+Result = Study | Scan | Estimate | TrainingRecord
 
 
-def conclude(result: Study | Estimate | TrainingRecord, as_json: bool) -> None:
+def conclude(result: Result, as_json: bool) -> None:
     """Print a command's result, and leave with the status that it calls for."""
     print_result(result, as_json)
     exit_if_unreliable(result)
 
 
-def exit_if_unreliable(result: Study | Estimate | TrainingRecord) -> None:
+def exit_if_unreliable(result: Result) -> None:
     if not isinstance(result, TrainingRecord) and not result.reliable:
         raise typer.Exit(UNRELIABLE)
 
 
-def print_result(result: Study | Estimate | TrainingRecord, as_json: bool = False) -> None:
+def print_result(result: Result, as_json: bool = False) -> None:
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
         return
@@ -32,17 +35,56 @@ def print_result(result: Study | Estimate | TrainingRecord, as_json: bool = Fals
     if isinstance(result, TrainingRecord):
         console.print(_describe_training(result), f"The seed was {result.seed}.")
         return
-    sides = [result.diffusion, result.hmc] if isinstance(result, Study) else [result]
-    console.print(f"{sides[0].theory}, seed {sides[0].seed}", style="bold")
-    if isinstance(result, Study):
-        console.print(_describe_training(result.training))
-    console.print(_table(result, sides))
+    if isinstance(result, Scan):
+        _print_scan(console, result)
+    else:
+        sides = [result.diffusion, result.hmc] if isinstance(result, Study) else [result]
+        console.print(_title(sides[0]), style="bold")
+        if isinstance(result, Study):
+            console.print(_describe_training(result.training))
+        console.print(_table(result, sides))
     if result.reliable:
-        console.print("Reliable: every check passed.", style="green")
+        console.print("Reliable." if isinstance(result, Scan) else "Reliable: every check passed.", style="green")
     else:
         console.print("UNRELIABLE: do not quote these numbers.", style="bold red")
         for problem in result.problems:
             console.print(f"- {problem}", soft_wrap=True)
+
+
+def _title(estimate: Estimate) -> str:
+    facts, diagnostics = [str(estimate.theory)], estimate.diagnostics
+    if "reweighted_from" in diagnostics:
+        facts.append(f"reweighted from κ = {diagnostics['reweighted_from']}")
+    if estimate.method == "imported":
+        chains = diagnostics["chains"]
+        kind = {0: "independent draws", 1: "one chain"}.get(int(chains or 0), f"{chains} chains")
+        facts.append(f"read as {diagnostics['layout']}, {kind}")
+    return ", ".join(facts + [f"seed {estimate.seed}"] * (estimate.seed is not None))
+
+
+def _print_scan(console: Console, scan: Scan) -> None:
+    settings = scan.settings
+    title = f"D = {settings.dimensions}, λ = {settings.lambda_}, {len(scan.runs)} runs, seed {settings.seed}"
+    console.print(title, style="bold")
+    table = Table("κ", box=box.SIMPLE_HEAD)
+    for curve in scan.curves:
+        table.add_column(f"U, L = {curve.size}, {METHOD_NAMES[curve.method]}", justify="right")
+    for row in range(_ROWS_OF_A_SCAN):
+        index = round(row * (len(scan.kappa) - 1) / (_ROWS_OF_A_SCAN - 1))
+        cumulants = (curve.observables["binder_cumulant"][index] for curve in scan.curves)
+        table.add_row(f"{scan.kappa[index]:.6g}", *(str(each or "") for each in cumulants))
+    console.print(table)
+    for crossing in scan.crossings:
+        sizes = "L = {} and {}".format(*crossing.sizes)
+        console.print(
+            f"{METHOD_NAMES[crossing.method]}: {sizes} cross at κ = {crossing.kappa}, U = {crossing.binder_cumulant}."
+        )
+    for pair, z in scan.z.items():
+        console.print(f"The samplers' crossings {pair} are {abs(z):.1f}σ apart.")
+    if not scan.crossings and len(settings.sizes) > 1:
+        console.print("No clear crossing of the Binder cumulants U: try a wider range of κ, or more samples.")
+    if failed := sum(bool(run.problems) for run in scan.runs):
+        console.print(f"Runs that failed a check, and were left out: {failed}.")
 
 
 def _describe_training(record: TrainingRecord) -> str:
@@ -52,7 +94,7 @@ def _describe_training(record: TrainingRecord) -> str:
 def _table(result: Study | Estimate, sides: list[Estimate]) -> Table:
     table = Table("Observable", box=box.SIMPLE_HEAD)
     for side in sides:
-        table.add_column(_SAMPLERS[side.method] + ("" if side.reliable else " (unchecked)"), justify="right")
+        table.add_column(METHOD_NAMES[side.method] + ("" if side.reliable else " (unchecked)"), justify="right")
     if isinstance(result, Study):
         table.add_column("z", justify="right")
     for name in dict.fromkeys(name for side in sides for name in side.numbers):

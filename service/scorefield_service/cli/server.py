@@ -46,7 +46,10 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
     config = uvicorn.Config(create_app(settings), log_config=None, access_log=False, timeout_graceful_shutdown=5)
 
     with LocalWorkers(settings, workers) as local:
-        log.info(f"Serving at {url} (API reference: {url}/docs), with data in {settings.data_dir}", host=host)
+        log.info(
+            f"Serving at {url} (a web page; the API reference is {url}/docs), with data in {settings.data_dir}",
+            host=host,
+        )
         if example:
             threading.Thread(target=run_example, args=[url], daemon=True).start()
         server = _Server(config, local)

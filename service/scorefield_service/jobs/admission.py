@@ -18,14 +18,20 @@ def check_size(settings: Settings, theory: Theory, samples: int = 0) -> None:
         raise InputError(f"samples: {samples:,} is past the limit of {settings.max_samples:,} (SCOREFIELD_MAX_SAMPLES)")
 
 
-def check_room(settings: Settings, connection: sa.Connection, needed_bytes: int, free_bytes: int) -> None:
-    """Refuse one more job if the queue is full, or if the disk would not hold it beside those already let in."""
+def check_room(
+    settings: Settings, connection: sa.Connection, needed_bytes: int, free_bytes: int, jobs: int = 1
+) -> None:
+    """Refuse more jobs if the queue is full, or if the disk would not hold them beside those already let in."""
     needed = f"the job needs {_gigabytes(needed_bytes)} of disk while it runs"
     if needed_bytes > settings.max_job_disk:
         raise InputError(f"{needed}, and the limit is {_gigabytes(settings.max_job_disk)} (SCOREFIELD_MAX_JOB_DISK)")
+    if jobs > settings.max_queue_length:
+        raise InputError(
+            f"that takes {jobs:,} jobs, and the queue holds {settings.max_queue_length:,} (SCOREFIELD_MAX_QUEUE_LENGTH)"
+        )
     totals = sa.select(sa.func.count(), sa.func.coalesce(sa.func.sum(JOBS.c.disk_bytes), 0)).where(ACTIVE)
     length, promised = map(int, connection.execute(totals).one())
-    if length >= settings.max_queue_length:
+    if length + jobs > settings.max_queue_length:
         raise QueueFullError(f"the queue is full, with {length:,} jobs (SCOREFIELD_MAX_QUEUE_LENGTH): try again later")
     if needed_bytes > max(0, free_bytes - promised):
         raise ConflictError(

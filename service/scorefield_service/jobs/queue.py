@@ -5,26 +5,22 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from scorefield.files.ensemble_file import file_size
-from scorefield.physics.vacuum import check_resolvable
-from scorefield.specs.records import Method
 from scorefield.specs.results import Progress
-from scorefield.specs.theory import Theory
 from scorefield_service.errors import ConflictError, NotFoundError
-from scorefield_service.jobs.admission import check_room, check_size
-from scorefield_service.jobs.dispatch import SHORT_SECONDS, Dispatch
+from scorefield_service.jobs.admission import check_room
+from scorefield_service.jobs.dispatch import Dispatch
+from scorefield_service.jobs.records import Submission
 from scorefield_service.logs import log
 from scorefield_service.schemas import (
     AnySpec,
+    ChainSpec,
     Entry,
     EstimateSpec,
-    HmcSpec,
     Job,
     Page,
-    Products,
     SampleSpec,
+    ScanSpec,
     Status,
-    StudySpec,
     Trains,
 )
 from scorefield_service.settings import Settings
@@ -39,7 +35,10 @@ _RELEASES_AT_ONCE = 200
 
 
 class JobQueue:
-    """A job whose input is still being made is held: it is queued, but has no turn and takes no worker."""
+    """A job whose input is still being made is held: it has no turn, and takes no worker.
+
+    A scan is held until all its runs have ended, and they are cancelled and resumed with it.
+    """
 
     def __init__(self, catalogue: Catalogue, settings: Settings) -> None:
         self._catalogue, self._jobs, self._settings = catalogue, catalogue.jobs, settings
@@ -51,12 +50,15 @@ class JobQueue:
         with self._catalogue.database.exclusive() as connection:
             if earlier := self._submitted_with(idempotency_key, spec):
                 return earlier
-            source = self._checked_source(spec)
-            theory = getattr(spec, "theory", None) or source.theory  # type: ignore[union-attr]
-            check_size(self._settings, theory, getattr(spec, "samples", 0))
-            check_resolvable(theory)
-            self._record(connection, job_id, spec, theory, source, idempotency_key)
-            if not source or source.ready:
+            source, submission = self._checked_source(spec), Submission(self._catalogue, self._settings)
+            if isinstance(spec, ScanSpec):
+                submission.add_scan(job_id, spec, idempotency_key=idempotency_key)
+            else:
+                theory = getattr(spec, "theory", None) or source.theory  # type: ignore[union-attr]
+                submission.add(job_id, spec, theory, source_id=source and source.id, idempotency_key=idempotency_key)
+            check_room(self._settings, connection, submission.needed_bytes, self._catalogue.free_bytes, len(submission))
+            submission.write(connection)
+            if _can_start(spec, source):
                 self.dispatch.enqueue(connection, job_id)
         log.info("Job submitted", job_id=job_id, kind=spec.kind)
         return self.get(job_id)
@@ -64,8 +66,13 @@ class JobQueue:
     def get(self, job_id: str) -> Job:
         return job_from(self._jobs.get(job_id))
 
-    def page(self, offset: int, limit: int, status: Status | None = None) -> Page[Job]:
-        rows, total = self._jobs.page(offset, limit, *([JOBS.c.status == status] if status else []))
+    def page(
+        self, offset: int, limit: int, status: Status | None = None, scan_id: str | None = None, with_runs: bool = True
+    ) -> Page[Job]:
+        conditions = [JOBS.c.status == status] if status else []
+        conditions += [JOBS.c.scan_id == self.get(scan_id).id] if scan_id is not None else []
+        conditions += [] if with_runs else [JOBS.c.scan_id.is_(None)]
+        rows, total = self._jobs.page(offset, limit, *conditions)
         return Page(items=[job_from(row) for row in rows], total=total)
 
     def events(self, job_id: str, start: int) -> list[Progress]:
@@ -78,8 +85,10 @@ class JobQueue:
     def cancel(self, job_id: str) -> Job:
         """A running job finds out at its next report of progress."""
         job_id = self.get(job_id).id
+        cancelled = {"status": "cancelled", "ended_at": datetime.now(UTC)}
         with self._catalogue.engine.begin() as connection:
-            row = self._jobs.update(connection, job_id, ACTIVE, status="cancelled", ended_at=datetime.now(UTC))
+            if row := self._jobs.update(connection, job_id, ACTIVE, **cancelled):
+                connection.execute(JOBS.update().where(JOBS.c.scan_id == job_id, ACTIVE).values(cancelled))
         if row is None:
             if (job := self.get(job_id)).status in ("succeeded", "failed"):
                 raise ConflictError(f"job {job_id} has already {job.status}")
@@ -106,10 +115,10 @@ class JobQueue:
             except NotFoundError as error:
                 raise ConflictError(f"job {job_id} needs what has been deleted: {error}") from error
             check_room(self._settings, connection, 0, self._catalogue.free_bytes)
-            self._jobs.update(
-                connection, job_id, status="queued", turn=None, executor=None, error=None, ended_at=None, crashes=0
-            )
-            if not source or source.ready:
+            stopped = ((JOBS.c.id == job_id) | (JOBS.c.scan_id == job_id)) & JOBS.c.status.in_(("failed", "cancelled"))
+            afresh = {"status": "queued", "turn": None, "executor": None, "error": None, "ended_at": None, "crashes": 0}
+            connection.execute(JOBS.update().where(stopped).values(afresh))
+            if _can_start(job.spec, source):
                 self.dispatch.enqueue(connection, job_id)
         log.info("Job resumed", job_id=job_id)
         return self.get(job_id)
@@ -124,7 +133,8 @@ class JobQueue:
         """Delete a model or ensemble, unless a queued or running job reads or makes it."""
         with self._catalogue.scratch() as scratch, self._catalogue.database.exclusive() as connection:
             entry = shelf.get(entry_id)
-            if jobs := self._jobs.where(ACTIVE, (JOBS.c.id == entry.job_id) | (JOBS.c.source_id == entry.id), limit=1):
+            owners = [entry.job_id, self.get(entry.job_id).scan_id] if entry.job_id else []
+            if jobs := self._jobs.where(ACTIVE, JOBS.c.id.in_(owners) | (JOBS.c.source_id == entry.id), limit=1):
                 raise ConflictError(f"job {jobs[0]['id']} needs {entry.id}: wait for the job, or cancel it")
             shelf.rows.delete(connection, entry.id)
             discard(shelf.file(entry.id).parent, scratch)
@@ -141,16 +151,29 @@ class JobQueue:
             )
             for table in (self._catalogue.models.rows.table, ENSEMBLES)
         ]
+        waiting.append(sa.exists().where(maker.c.scan_id == JOBS.c.id, maker.c.status.in_(("queued", "running"))))
         free = sa.select(JOBS.c.id).where(HELD, ~sa.or_(*waiting)).order_by(JOBS.c.created_at).limit(_RELEASES_AT_ONCE)
         with self._catalogue.engine.connect() as connection:
             for job_id in connection.scalars(free).all():
                 self.dispatch.enqueue(connection, job_id, HELD)
                 connection.commit()
 
+    def report_on_scan(self, scan_id: str) -> None:
+        """Show a scan as running, with the number of its runs that are done."""
+        with self._catalogue.engine.begin() as connection:
+            if scan := self._jobs.update(connection, scan_id, HELD, status="running", events=JOBS.c.events + 1):
+                runs = scan["products"]["job_ids"]
+                done = connection.scalar(
+                    sa.select(sa.func.count()).where(JOBS.c.id.in_(runs), JOBS.c.status == "succeeded")
+                )
+                progress = Progress(stage="runs", completed=done, total=len(runs))
+                self._jobs.update(connection, scan_id, progress=progress)
+                connection.execute(EVENTS.insert().values(job_id=scan_id, number=scan["events"] - 1, progress=progress))
+
     def _checked_source(self, spec: AnySpec) -> Entry | None:
         """The model or ensemble that a job reads."""
         source: Entry
-        if isinstance(spec, SampleSpec):
+        if isinstance(spec, SampleSpec | ChainSpec):
             source = self._catalogue.models.get(spec.model_id)
         elif isinstance(spec, Trains) and spec.init_model_id:
             source = model = self._catalogue.models.get(spec.init_model_id)
@@ -165,47 +188,6 @@ class JobQueue:
         self.check_coming(source)
         return source
 
-    def _record(
-        self,
-        connection: sa.Connection,
-        job_id: str,
-        spec: AnySpec,
-        theory: Theory,
-        source: Entry | None,
-        key: str | None,
-    ) -> None:
-        model_id = new_id() if isinstance(spec, Trains) else None
-        ensembles: dict[Method, str] = {}
-        if isinstance(spec, StudySpec | SampleSpec):
-            ensembles["diffusion"] = new_id()
-        if isinstance(spec, StudySpec | HmcSpec):
-            ensembles["hmc"] = new_id()
-        if isinstance(spec, StudySpec):
-            products = Products(model_id=model_id, ensemble_ids=ensembles)
-        else:
-            products = Products(model_id=model_id, ensemble_id=next(iter(ensembles.values()), None))
-
-        samples = getattr(spec, "samples", 0)
-        size = file_size(theory, samples)
-        # The ensemble that is being finished exists both in parts and as a file.
-        check_room(self._settings, connection, (len(ensembles) + 1) * size, self._catalogue.free_bytes)
-        self._jobs.insert(
-            connection,
-            id=job_id,
-            spec=spec,
-            products=products,
-            idempotency_key=key,
-            source_id=source and source.id,
-            disk_bytes=len(ensembles) * size,
-            seconds=SHORT_SECONDS if isinstance(spec, Trains) else 0,  # no training is a short job
-        )
-        if model_id:
-            self._catalogue.models.rows.insert(connection, id=model_id, job_id=job_id, theory=theory)
-        for method, ensemble_id in ensembles.items():
-            self._catalogue.ensembles.rows.insert(
-                connection, id=ensemble_id, job_id=job_id, theory=theory, method=method, samples=samples
-            )
-
     def _submitted_with(self, key: str | None, spec: AnySpec) -> Job | None:
         if key is None or not (rows := self._jobs.where(JOBS.c.idempotency_key == key)):
             return None
@@ -215,6 +197,13 @@ class JobQueue:
         return job
 
 
+def _can_start(spec: AnySpec, source: Entry | None) -> bool:
+    """Otherwise a worker's `release_held` gives it a turn, as it does to the runs of a scan."""
+    return not isinstance(spec, ScanSpec) and (source is None or source.ready)
+
+
 def job_from(row: sa.RowMapping) -> Job:
-    shown = {name: row[name] for name in ("id", "status", "spec", "progress", "result", "error", "created_at")}
+    shown = {
+        name: row[name] for name in ("id", "scan_id", "status", "spec", "progress", "result", "error", "created_at")
+    }
     return Job(**shown, **row["products"], kind=row["spec"]["kind"])

@@ -65,6 +65,7 @@ class Runner:
 
     def _run(self, lease: Lease) -> None:
         log.info("Job started" if lease.number == 1 else "Job continued", kind=lease.row["spec"]["kind"])
+        self._report_on_scan(lease)
         stages = Stages(Turn(lease, self._device, self.stopping), self._catalogue, self._queue, self._load_model)
         try:
             with torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext():
@@ -86,7 +87,12 @@ class Runner:
             lease.succeed(result)
             shutil.rmtree(self._catalogue.jobs_root / lease.job_id, ignore_errors=True)
         with suppress(*OUTAGE):
+            self._report_on_scan(lease)
             self._queue.release_held()
+
+    def _report_on_scan(self, lease: Lease) -> None:
+        if scan_id := lease.row["scan_id"]:
+            self._queue.report_on_scan(scan_id)
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(OSError),

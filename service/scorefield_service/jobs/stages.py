@@ -7,26 +7,31 @@ import numpy as np
 
 import scorefield
 from scorefield.analysis.estimates import compare
+from scorefield.analysis.of_scans import ScanAnalysis
 from scorefield.diffusion.sampling import SamplingRun
 from scorefield.diffusion.training import Training
-from scorefield.ensemble import SUMMARY
+from scorefield.ensemble import summary_dtype
 from scorefield.files.ensemble_file import create_ensemble, verify_ensemble
 from scorefield.hmc.integration import Integration
 from scorefield.hmc.run import HmcRun
+from scorefield.metropolis import MetropolisRun
 from scorefield.runtime import threads_for
 from scorefield.specs.base import Spec
-from scorefield.specs.records import Method, TrainingRecord
+from scorefield.specs.records import Sampler, TrainingRecord
 from scorefield.specs.results import Estimate, Progress, Study
+from scorefield.specs.scan import Scan
 from scorefield.specs.settings import DEFAULT_SAMPLES, HmcSettings, SampleSettings
 from scorefield.study import ess_from_hmc, probe_size
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.jobs.turn import Draft, Turn
 from scorefield_service.schemas import (
+    ChainSpec,
     EstimateSpec,
     FreeEnergySpec,
     HmcSpec,
     Job,
     SampleSpec,
+    ScanSpec,
     StudySpec,
     Trains,
     TrainSpec,
@@ -55,7 +60,7 @@ class Stages:
         """The result, as the matching command prints it with `--json`."""
         match spec := job.spec:
             case EstimateSpec():
-                return self._estimate(spec.ensemble_id)
+                return self._estimate(spec)
             case TrainSpec():
                 return self._train(spec, str(job.model_id))
             case SampleSpec():
@@ -66,8 +71,23 @@ class Stages:
                 return self._study(spec, str(job.model_id), job.ensemble_ids or {})
             case FreeEnergySpec():
                 return self._integrate(spec)
+            case ChainSpec():
+                return self._make_ensemble(
+                    str(job.ensemble_id), lambda: MetropolisRun(self._model(spec.model_id), spec)
+                )
+            case ScanSpec():
+                return self._scan(spec, job.job_ids or [])
 
-    def _study(self, spec: StudySpec, model_id: str, ensemble_ids: dict[Method, str]) -> Study:
+    def _scan(self, spec: ScanSpec, job_ids: list[str]) -> Scan:
+        files = [self._input(self._ensembles, str(self._queue.get(job_id).ensemble_id)) for job_id in job_ids]
+        self._turn.report(Progress(stage="analysis"))
+        analysis = ScanAnalysis(spec)
+        for number, (run, file) in enumerate(zip(spec.runs, files, strict=True)):
+            self._turn.keep_reporting(Progress(stage="analysis", completed=number, total=len(files)))
+            analysis.add(run, scorefield.load_ensemble(file))
+        return analysis.finish()
+
+    def _study(self, spec: StudySpec, model_id: str, ensemble_ids: dict[Sampler, str]) -> Study:
         training = self._train(spec, model_id)
         draws = self._sample(spec, model_id, ensemble_ids["diffusion"])
         hmc = HmcSettings(theory=spec.theory, samples=spec.samples, seed=spec.seed)
@@ -106,7 +126,7 @@ class Stages:
         def make(draft: Draft) -> None:
             run = start_run()
             self._turn.drive(run, draft, let_streams_read)
-            summary, stored = np.empty(run.samples, SUMMARY), 0
+            summary, stored = np.empty(run.samples, summary_dtype(run.theory.shape)), 0
             with create_ensemble(draft.file, run.theory, run.samples) as file:
                 for batch in draft.workspace.read(0, run.samples):
                     file.append(batch.fields)
@@ -126,14 +146,15 @@ class Stages:
             self._turn.drive(integration, draft)
         return integration.finish()
 
-    def _estimate(self, ensemble_id: str) -> Estimate:
-        file = self._input(self._ensembles, ensemble_id)
-        return self._analyse(ensemble_id, verify_ensemble(file, f"ensemble {ensemble_id}"))
+    def _estimate(self, spec: EstimateSpec) -> Estimate:
+        ensemble = verify_ensemble(self._input(self._ensembles, spec.ensemble_id), f"ensemble {spec.ensemble_id}")
+        return self._analyse(spec.ensemble_id, ensemble, spec.reweight_to)
 
-    def _analyse(self, ensemble_id: str, ensemble: scorefield.Ensemble) -> Estimate:
+    def _analyse(self, ensemble_id: str, ensemble: scorefield.Ensemble, reweight_to: float | None = None) -> Estimate:
         self._turn.report(Progress(stage="analysis"))
-        estimate = scorefield.estimate(ensemble)
-        self._lease.update(self._ensembles.rows, ensemble_id, estimate=estimate)
+        estimate = scorefield.estimate(ensemble, reweight_to=reweight_to)
+        if reweight_to is None:
+            self._lease.update(self._ensembles.rows, ensemble_id, estimate=estimate)
         return estimate
 
     def _ensure_file(self, shelf: Shelf[AnyEntry], entry_id: str, make: Callable[[Draft], None]) -> Path:

@@ -123,7 +123,7 @@ class Worker:
 
     def _free_orphans(self) -> None:
         """Queue again what workers that are gone were running, or were just about to."""
-        running = self._catalogue.jobs.where(JOBS.c.status == "running")
+        running = self._catalogue.jobs.where(JOBS.c.status == "running", JOBS.c.turn.is_not(None))
         taken = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
         present = self._roster.executors()  # read last, since a worker joins before it takes anything
         for job in running:

@@ -50,6 +50,7 @@ JOBS = _table(
     sa.Column("spec", sa.JSON, nullable=False),
     sa.Column("products", sa.JSON, nullable=False),
     sa.Column("source_id", sa.String),  # the model or ensemble that it reads
+    sa.Column("scan_id", sa.String, index=True),  # the scan that it is part of
     sa.Column("idempotency_key", sa.String, unique=True),
     sa.Column("status", sa.String, nullable=False, server_default="queued"),
     sa.Column("progress", sa.JSON),
@@ -67,7 +68,8 @@ JOBS = _table(
 sa.Index("ix_jobs_waiting", JOBS.c.status, JOBS.c.seconds)
 sa.Index("ix_jobs_held", JOBS.c.status, JOBS.c.turn)
 ACTIVE = JOBS.c.status.in_(("queued", "running"))
-HELD = (JOBS.c.status == "queued") & JOBS.c.turn.is_(None)
+HELD = ACTIVE & JOBS.c.turn.is_(None)
+"""Waiting for other jobs. That is `queued`, but for a scan, which is `running` once one of its runs is."""
 
 EVENTS = sa.Table(
     "events",

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scorefield.ensemble import SUMMARY, Batch, Records
+from scorefield.ensemble import Batch, Records, summary_dtype
 from scorefield.specs.theory import Theory
 
 _SITES_PER_READ = 2**18
@@ -27,11 +27,11 @@ class Workspace:
     def __init__(self, parent: Path, theory: Theory) -> None:
         self.folder = parent / "unfinished"
         self.checkpoint = self.folder / "checkpoint.safetensors"
-        self._record = np.dtype([("field", "<f4", theory.shape), ("summary", SUMMARY)])
+        self._record = np.dtype([("field", "<f4", theory.shape), ("summary", summary_dtype(theory.shape))])
         self._rows_per_read = max(1, _SITES_PER_READ // theory.volume)
 
     def part(self, start: int) -> Path:
-        return self.folder / f"{start}.part"
+        return self.folder / f"{start}.records"
 
     def pack(self, batch: Batch) -> Records:
         records = np.empty(len(batch), self._record)
@@ -42,7 +42,7 @@ class Workspace:
         """Configurations that a checkpoint covers. A part beyond the checkpoint may still be replaced."""
         first = start
         if not self.part(start).exists():
-            first = max((int(part.stem) for part in self.folder.glob("*.part") if int(part.stem) < start), default=0)
+            first = max((int(part.stem) for part in self.folder.glob("*.records") if int(part.stem) < start), default=0)
         while start < stop:
             count, offset = min(stop - start, self._rows_per_read), (start - first) * self._record.itemsize
             if len(records := np.fromfile(self.part(first), self._record, count, offset=offset)):

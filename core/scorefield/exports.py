@@ -1,0 +1,113 @@
+"""An ensemble's numbers for other programs: measurements as CSV, and observables in the format of pyerrors."""
+
+import csv
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from scorefield.analysis.averages import Averages
+from scorefield.analysis.estimates import estimate
+from scorefield.analysis.observables import observables, two_point
+from scorefield.analysis.of_draws import log_weight_bias
+from scorefield.analysis.reweighting import Reweighting
+from scorefield.ensemble import MEASUREMENTS, Ensemble, distances
+from scorefield.errors import InputError
+from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.specs.theory import Theory
+
+if TYPE_CHECKING:
+    from pyerrors import Obs
+
+_ROWS_AT_ONCE = 1000
+_MOST_NUMBERS = 10**7
+"""In a file for pyerrors, which holds them all as Python objects."""
+_NUMBERS_BESIDE_THE_TWO_POINT = 9
+
+
+def export_csv(ensemble: Ensemble, path: FilePath, *, overwrite: bool = False) -> None:
+    """Write a row for each configuration, with its chain, its log-weight and all that was measured on it."""
+    with atomic_path(path, overwrite) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(csv_text(ensemble))
+
+
+def export_pyerrors(
+    ensemble: Ensemble, path: FilePath, *, reweight_to: float | None = None, overwrite: bool = False
+) -> None:
+    """Write the observables and the two-point function, each tagged with its name, as a `.json.gz` for pyerrors."""
+    with atomic_path(path, overwrite) as partial:
+        partial.write_bytes(pyerrors_bytes(ensemble, reweight_to))
+
+
+def csv_text(ensemble: Ensemble) -> Iterator[str]:
+    """The text piece by piece. Numbers have all their digits."""
+    summary, names = ensemble.summary, ["log_weight", *MEASUREMENTS]
+    lags = [f"two_point_{distance}" for distance in range(distances(ensemble.header.theory.shape))]
+    yield ",".join(["index", "chain", *names, *lags]) + "\r\n"
+    for start in range(0, len(summary), _ROWS_AT_ONCE):
+        part, text = summary[start : start + _ROWS_AT_ONCE], io.StringIO()
+        rows = zip(
+            part["chain"].tolist(), structured_to_unstructured(part[[*names, "two_point"]]).tolist(), strict=True
+        )
+        csv.writer(text).writerows([index, chain, *numbers] for index, (chain, numbers) in enumerate(rows, start))
+        yield text.getvalue()
+
+
+def check_fits_pyerrors(theory: Theory, samples: int) -> None:
+    if samples > (most := _MOST_NUMBERS // (_NUMBERS_BESIDE_THE_TWO_POINT + distances(theory.shape))):
+        raise InputError(f"an export for pyerrors takes up to {most:,} configurations of this lattice: export CSV")
+
+
+def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> bytes:
+    """The description is the estimate. If that is unreliable, each tag starts with `unchecked_`."""
+    from pyerrors import Corr
+    from pyerrors.input.json import create_json_string
+
+    check_fits_pyerrors(ensemble.header.theory, len(ensemble))
+    result = estimate(ensemble, reweight_to=reweight_to, with_curves=False)
+    if not result.numbers:
+        raise InputError(f"there are no observables to export. {' '.join(result.problems)}")
+    target = ensemble if reweight_to is None else Reweighting(ensemble).ensemble_at(reweight_to)
+    mean, name = Averages.of(target.summary), _unique_name(ensemble)
+    found = {key: _as_one_replica(value, name) for key, value in observables(target, mean).items()}
+    if (bias := log_weight_bias(ensemble)) is not None:
+        value = result.numbers["free_energy_density"].value
+        found["free_energy_density"] = _free_energy_density(value, mean, bias, result.theory.volume, name)
+    found["two_point"] = Corr([_as_one_replica(each, name) for each in two_point(target.summary, mean)])
+    for key, value in found.items():
+        value.tag = key if result.reliable else f"unchecked_{key}"
+    description = {"S": mean.window_factor, "estimate": result.model_dump(mode="json", exclude_none=True)}
+    document = json.loads(create_json_string(list(found.values()), description, indent=0))
+    document |= {"who": "scorefield", "host": ""}  # and not the account and the machine that it runs on
+    return gzip.compress(json.dumps(document).encode(), compresslevel=1)
+
+
+def _unique_name(ensemble: Ensemble) -> str:
+    """pyerrors takes observables of one ensemble's name to be correlated, and any others to be independent."""
+    shape = "x".join(map(str, ensemble.header.theory.shape))
+    return f"phi4_{shape}_{zlib.crc32(ensemble.summary['magnetization'].astype('<f4').tobytes()):08x}"
+
+
+def _as_one_replica(observable: "Obs", name: str) -> "Obs":
+    """The chains one after another, with a chain's length of missing configurations between them.
+
+    On loading, pyerrors would centre each replica on its own mean, which makes the error of short chains too small.
+    It correlates nothing across a gap, so this gives exactly our error.
+    """
+    from pyerrors import Obs
+
+    chains = [observable.deltas[replica] for replica in sorted(observable.names, key=lambda each: (len(each), each))]
+    stride = 2 * max(map(len, chains))
+    numbers = np.concatenate([1 + stride * number + np.arange(len(chain)) for number, chain in enumerate(chains)])
+    return Obs([observable.value + np.concatenate(chains)], [name], idl=[numbers.tolist()])
+
+
+def _free_energy_density(value: float, mean: Averages, bias: float, volume: int, name: str) -> "Obs":
+    from pyerrors import Obs, cov_Obs
+
+    return Obs([value - (mean.weights - 1) / volume], [name]) + cov_Obs(0.0, (bias / volume) ** 2, f"{name}_integrator")

@@ -1,0 +1,138 @@
+"""A scan over κ and lattice sizes: what is asked for, the runs that it takes, and what it finds."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from scorefield.errors import validating
+from scorefield.specs.base import NOT_BOOLEAN, Spec
+from scorefield.specs.records import Sampler
+from scorefield.specs.results import Measured
+from scorefield.specs.settings import Sized, TrainingLength
+from scorefield.specs.theory import MAX_DIMENSIONS, Extent, Theory
+
+MOST_POINTS = 100
+_FEWEST_INTERVALS = 40
+_INTERVALS_BETWEEN_RUNS = 4
+
+ScanMethod = Literal[Sampler, "both"]
+Coupling = Annotated[float, Field(ge=0, le=1e6), NOT_BOOLEAN]
+
+
+class ScanRun(Spec):
+    """One ensemble of a scan."""
+
+    method: Sampler
+    theory: Theory
+    seed: int
+
+
+class ScanSettings(Sized, TrainingLength):
+    """Curves in κ for several lattice sizes, and the crossings of their Binder cumulants."""
+
+    sizes: tuple[Extent, ...] = Field(min_length=1, max_length=8)
+    """The extents L of the lattices."""
+    dimensions: Annotated[int, Field(ge=1, le=MAX_DIMENSIONS), NOT_BOOLEAN] = 2
+    """How many axes of that extent each lattice has."""
+    kappa: tuple[Coupling, Coupling]
+    """The lowest and the highest κ."""
+    lambda_: Annotated[Coupling, Field(validation_alias="lambda", serialization_alias="lambda")]
+    """The quartic coupling λ."""
+    method: ScanMethod = "hmc"
+    """The sampler. `diffusion` trains a model for each run, and `both` checks one against the other."""
+    points: Annotated[int, Field(ge=2, le=MOST_POINTS), NOT_BOOLEAN] | None = None
+    """Runs for each size, evenly spaced in κ; by default enough for reweighting to fill in between them."""
+
+    @model_validator(mode="after")
+    def _check_runs(self) -> Self:
+        if self.kappa[0] >= self.kappa[1]:
+            raise ValueError(f"kappa must go from a lower value to a higher one, and not {self.kappa}")
+        if len(set(self.sizes)) < len(self.sizes):
+            raise ValueError("sizes must all differ")
+        if self.method == "hmc" and (self.updates or self.max_seconds):
+            raise ValueError("updates and max_seconds set the length of training, and a scan by HMC trains nothing")
+        with validating():
+            self._theory(max(self.sizes), self.kappa[1])
+        if (points := self._points(max(self.sizes))) > MOST_POINTS:
+            raise ValueError(
+                f"this range of kappa takes {points:,} runs at L = {max(self.sizes)}, and the limit is {MOST_POINTS}: "
+                "narrow it, after a scan of smaller lattices"
+            )
+        return self
+
+    @property
+    def runs(self) -> list[ScanRun]:
+        """Each has a seed of its own, which its sampler, size and number fix."""
+        methods: list[Sampler] = ["hmc", "diffusion"]
+        return [
+            ScanRun(
+                method=method,
+                theory=self._theory(size, kappa),
+                seed=int(np.random.SeedSequence([self.seed, kind, size, number]).generate_state(1)[0]),
+            )
+            for kind, method in enumerate(methods)
+            if self.method in (method, "both")
+            for size in sorted(self.sizes)
+            for number, kappa in enumerate(self._spaced(self._points(size)))
+        ]
+
+    @property
+    def grid(self) -> list[float]:
+        """The κ at which the curves are given."""
+        return self._spaced(1 + max(_FEWEST_INTERVALS, _INTERVALS_BETWEEN_RUNS * (self._points(max(self.sizes)) - 1)))
+
+    def _theory(self, size: int, kappa: float) -> Theory:
+        return Theory(shape=(size,) * self.dimensions, kappa=kappa, lambda_=self.lambda_)
+
+    def _spaced(self, count: int) -> list[float]:
+        return [float(f"{kappa:.12g}") for kappa in np.linspace(*self.kappa, count)]
+
+    def _points(self, size: int) -> int:
+        """Reweighting reaches about 0.4/σ to either side, with σ² the variance of Σ φ_x φ_{x+μ}. Runs lie 0.5/σ apart.
+
+        Near the transition σ²/V is about D²/λ, twice the mean field's value, and at large λ no more than 10.
+        """
+        spread = math.sqrt(size**self.dimensions * (self.dimensions**2 / max(self.lambda_, 1e-3) + 10))
+        return self.points or 1 + math.ceil(2 * spread * (self.kappa[1] - self.kappa[0]))
+
+
+class RunOutcome(ScanRun):
+    """A run that fails its checks is left out of the curves."""
+
+    effective_samples: int
+    problems: list[str]
+
+
+class Curve(Spec):
+    """One size by one sampler."""
+
+    method: Sampler
+    size: int
+    observables: dict[str, list[Measured | None]]
+    """At each κ of the scan, and null where no run reaches. Neighbouring values share their runs, and their errors."""
+
+
+class Crossing(Spec):
+    """Where the Binder cumulants of two sizes meet. Errors are statistical, and leave out the effect of finite size."""
+
+    method: Sampler
+    sizes: tuple[int, int]
+    kappa: Measured
+    binder_cumulant: Measured
+
+
+class Scan(Spec):
+    """A scan is reliable if its curves have no gaps and, by both samplers, agree."""
+
+    settings: ScanSettings
+    kappa: list[float]
+    curves: list[Curve]
+    crossings: list[Crossing]
+    """Of each size with the next, where the larger one's cumulant goes from clearly below to clearly above."""
+    z: dict[str, float]
+    """(diffusion − HMC) / their combined error, for each crossing that both find, by its sizes: `8-16`."""
+    runs: list[RunOutcome]
+    reliable: bool
+    problems: list[str]

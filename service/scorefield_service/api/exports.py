@@ -1,0 +1,32 @@
+"""An ensemble's numbers as files for other programs."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import anyio.to_process
+from fastapi import Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from scorefield.exports import check_fits_pyerrors, csv_text, pyerrors_bytes
+from scorefield.files.ensemble_file import load_ensemble
+from scorefield_service.schemas import EnsembleEntry
+
+ExportFormat = Annotated[
+    Literal["csv", "pyerrors"], Query(description="A row for each configuration, or the observables as a json.gz.")
+]
+EXPORTED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}, "application/gzip": {}}}}
+
+
+async def export(request: Request, entry: EnsembleEntry, file: Path, form: str) -> Response:
+    """The analysis for pyerrors runs in another process, one at a time, so that it holds up no other request."""
+    headers = {"Content-Disposition": f'attachment; filename="{entry.id}.{"csv" if form == "csv" else "json.gz"}"'}
+    if form == "csv":
+        return StreamingResponse(csv_text(await run_in_threadpool(load_ensemble, file)), 200, headers, "text/csv")
+    check_fits_pyerrors(entry.theory, entry.samples)
+    content = await anyio.to_process.run_sync(_for_pyerrors, file, limiter=request.app.state.export_processes)
+    return Response(content, 200, headers, "application/gzip")
+
+
+def _for_pyerrors(file: Path) -> bytes:
+    return pyerrors_bytes(load_ensemble(file))

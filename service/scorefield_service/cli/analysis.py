@@ -1,0 +1,69 @@
+"""The command that analyses stored configurations, ours or anyone's."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import scorefield
+from scorefield.files.atomic import check_destination
+from scorefield_service.cli import options
+from scorefield_service.cli.report import exit_if_unreliable, print_result
+
+app = typer.Typer()
+
+
+@app.command()
+def estimate(
+    file: Annotated[
+        Path, typer.Argument(help="One of our ensembles or, with its theory, any .npy, .npz or HDF5 file.")
+    ],
+    shape: options.OptionalShape = None,
+    kappa: options.Kappa = None,
+    lambda_: options.Lambda = None,
+    mass_squared: options.MassSquared = None,
+    g: options.Quartic = None,
+    key: options.Key = None,
+    sample_axis: options.SampleAxis = None,
+    chains: options.StoredChains = None,
+    discard: options.Discard = 0,
+    field: options.FieldName = None,
+    reweight_to: Annotated[float | None, typer.Option(metavar="KAPPA", help="Estimate at this nearby κ.")] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Export each configuration's measurements.")
+    ] = None,
+    pyerrors: Annotated[Path | None, typer.Option(metavar="FILE.json.gz", help="Export the observables.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.h5", help="Keep an import as an ensemble.")] = None,
+    overwrite: options.Overwrite = False,
+    seed: Annotated[int | None, typer.Option(help="Has no effect: nothing in the analysis is random.")] = None,
+    device: Annotated[str | None, typer.Option(help="Has no effect: the analysis runs on the CPU.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Analyse stored configurations, and export their numbers."""
+    spelled = (shape, kappa, lambda_, mass_squared, g)
+    theory = options.parse_theory(*spelled) if any(each is not None for each in spelled) else None
+    _check_outputs(file, [path for path in (csv, pyerrors, out) if path], overwrite)
+    ensemble = scorefield.import_ensemble(
+        file,
+        theory,
+        key=key,
+        sample_axis=sample_axis,
+        chains=chains,
+        discard=discard,
+        field=field or ("phi" if g is None else "chi"),
+        out=out,
+        overwrite=overwrite,
+    )
+    print_result(result := scorefield.estimate(ensemble, reweight_to=reweight_to), as_json)
+    if csv:
+        scorefield.export_csv(ensemble, csv, overwrite=overwrite)
+    if pyerrors:
+        scorefield.export_pyerrors(ensemble, pyerrors, reweight_to=reweight_to, overwrite=overwrite)
+    exit_if_unreliable(result)
+
+
+def _check_outputs(source: Path, outputs: list[Path], overwrite: bool) -> None:
+    if len({path.resolve() for path in (source, *outputs)}) <= len(outputs):
+        raise scorefield.InputError("the file that is read and each one that is written must all differ")
+    for path in outputs:
+        check_destination(path, overwrite)

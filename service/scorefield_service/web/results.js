@@ -1,0 +1,127 @@
+// What a finished job has found: a summary, and panels of charts.
+
+import { Chart, COLOUR_OF, COLOURS } from "./charts.js";
+import { card, element, table } from "./dom.js";
+import { count, measured, METHODS, percent } from "./words.js";
+
+const SCANNED = {
+  binder_cumulant: "Binder cumulant",
+  abs_magnetization: "Magnetization ⟨|m|⟩",
+  susceptibility: "Susceptibility V⟨m²⟩",
+  abs_susceptibility: "Susceptibility V(⟨m²⟩ − ⟨|m|⟩²)",
+};
+
+export function resultOf({ kind, result }) {
+  if (kind === "train") return [card("Result", element("p", trainingOf(result)))];
+  if (kind === "scan")
+    return [
+      card("Binder crossings", crossingsOf(result), verdictOf(result)),
+      element("div.panels", scanCharts(result)),
+    ];
+  const sides = kind === "study" ? [result.diffusion, result.hmc] : [result];
+  const training = result.training && element("p.hint", trainingOf(result.training));
+  return [
+    card("Observables", training, observablesOf(sides, result.z), verdictOf(result)),
+    element("div.panels", curveCharts(sides)),
+  ];
+}
+
+const trainingOf = ({ ess, updates, seconds }) =>
+  `Trained to ESS ${percent(ess)} in ${count(updates)} updates and ${seconds.toFixed(0)} s.`;
+
+function verdictOf({ reliable, problems }) {
+  if (reliable) return element("p.verdict", "Reliable: the checks passed.");
+  const causes = element(
+    "ul",
+    problems.map((problem) => element("li", problem)),
+  );
+  return element("div.problem", element("strong", "Unreliable: do not quote these numbers."), causes);
+}
+
+function observablesOf(sides, z) {
+  const numbers = sides.map((side) => (side.reliable ? side.observables : side.unchecked));
+  const row = (label, cells, score) => [label, ...cells, ...(z ? [score?.toFixed(1)] : [])];
+  const names = [...new Set(numbers.flatMap(Object.keys))];
+  return table(
+    [
+      "Observable",
+      ...sides.map((side) => METHODS[side.method] + (side.reliable ? "" : " (unchecked)")),
+      ...(z ? ["z"] : []),
+    ],
+    [
+      ...names.map((name) =>
+        row(
+          name,
+          numbers.map((each) => each[name] && measured(each[name])),
+          z?.[name],
+        ),
+      ),
+      row(
+        "effective samples",
+        sides.map((side) => count(side.effective_samples)),
+      ),
+      row(
+        "ESS",
+        sides.map((side) => percent(side.ess)),
+      ),
+    ],
+  );
+}
+
+function curveCharts(sides) {
+  const [histograms, twoPoints] = [[], []];
+  for (const side of sides) {
+    const curves = side.curves ?? side.unchecked_curves;
+    if (!curves) continue;
+    const { edges, raw, reweighted } = curves.histogram;
+    const line = { label: METHODS[side.method], colour: COLOUR_OF[side.method] ?? COLOURS[2] };
+    const x = raw.map((_, bin) => (edges[bin] + edges[bin + 1]) / 2);
+    if (raw.some(({ value }, bin) => value !== reweighted[bin].value)) {
+      histograms.push({
+        label: "Before reweighting",
+        colour: COLOUR_OF.raw,
+        dashed: true,
+        x,
+        values: raw.map(({ value }) => ({ value })),
+      });
+    }
+    histograms.push({ ...line, x, values: reweighted });
+    twoPoints.push({ ...line, x: [...curves.two_point.keys()], values: curves.two_point });
+  }
+  if (!twoPoints.length) return [];
+  return [
+    new Chart("Histogram of m", "m", histograms).card,
+    new Chart("Two-point function at zero momentum", "distance", twoPoints).card,
+  ];
+}
+
+function crossingsOf({ crossings, z }) {
+  if (!crossings.length)
+    return element("p", "There is no clear crossing. It takes two sizes, a range of κ around it, and enough samples.");
+  const rows = crossings.map(({ method, sizes, kappa, binder_cumulant: cumulant }) => [
+    sizes.join(" and "),
+    METHODS[method],
+    measured(kappa),
+    measured(cumulant),
+  ]);
+  const apart = Object.entries(z).map(([sizes, score]) =>
+    element("p.hint", `The samplers' crossings ${sizes} are ${Math.abs(score).toFixed(1)}σ apart.`),
+  );
+  return element("div", table(["Sizes", "Sampler", "κ", "Binder cumulant"], rows), apart);
+}
+
+function scanCharts({ kappa, curves, crossings }) {
+  const sizes = [...new Set(curves.map((curve) => curve.size))];
+  return Object.entries(SCANNED).map(([name, title]) => {
+    const lines = curves.map(({ method, size, observables }) => ({
+      label: `L = ${size}, ${METHODS[method]}`,
+      colour: COLOURS[sizes.indexOf(size)],
+      dashed: method === "diffusion",
+      x: kappa,
+      values: observables[name],
+    }));
+    const marks =
+      name === "binder_cumulant" ? crossings.map((crossing) => ({ x: crossing.kappa, y: crossing[name] })) : [];
+    return new Chart(title, "κ", lines, { marks }).card;
+  });
+}
