@@ -1,38 +1,149 @@
-"""How often estimates are refused, and how often accepted ones lie within 2σ of the reference. Prints Markdown."""
+"""How often estimates are refused, and how often accepted ones lie within 2σ of the truth. Prints Markdown."""
 
+import itertools
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from typing import Annotated
 
 import numpy as np
 import typer
+from scipy.stats import binom
 
 import scorefield
 from benchmarks.reference import REFERENCE
+from scorefield import Ensemble, Measured, Theory
+from scorefield.analysis.estimates import z_score
 
-CRITICAL = scorefield.Theory(shape=(8, 8), kappa=0.2705, lambda_=0.022)
-BROKEN = scorefield.Theory(shape=(8, 8), kappa=0.28, lambda_=0.022)
-STRONG = scorefield.Theory(shape=(16, 16), kappa=0.3307, lambda_=0.5)
-
-
-def groups(samples: int) -> Iterator[tuple[str, scorefield.Theory, Callable[..., scorefield.Ensemble]]]:
-    for theory in (CRITICAL, BROKEN, STRONG):
-        yield "HMC", theory, partial(scorefield.run_hmc, theory, samples)
-    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (CRITICAL, 1200), (BROKEN, 100), (STRONG, 400)):
-        model = scorefield.train(theory, updates=updates, seed=0)
-        yield f"{updates} updates", theory, partial(scorefield.sample, model, samples)
+Numbers = dict[str, Measured]
+RUNS_PER_MODEL = 25
+TRUTH_SAMPLES = 400_000
 
 
-def main(runs: int = 100, samples: int = 2000) -> None:
-    """Each group is one sampler on one theory, run with `runs` seeds. Models with few updates are under-trained."""
-    print("| Sampler | Theory | ESS | Refused | Within 2σ | Worst z |")
-    print("| --- " * 6 + "|")
-    for name, theory, run in groups(samples):
-        estimates = [scorefield.estimate(run(seed=seed)) for seed in range(runs)]
-        accepted = [estimate for estimate in estimates if estimate.reliable]
-        z = np.abs([list(REFERENCE[theory].z_scores(estimate).values()) for estimate in accepted])
-        coverage = f"{np.mean(z < 2):.1%} | {z.max():.1f}" if accepted else " | "
-        ess = np.median([estimate.ess for estimate in estimates])
-        print(f"| {name} | {theory} | {ess:.0%} | {runs - len(accepted)} of {runs} | {coverage} |", flush=True)
+def square(extent: int, kappa: float, lambda_: float = 0.022) -> Theory:
+    return Theory(shape=(extent, extent), kappa=kappa, lambda_=lambda_)
+
+
+CRITICAL, BROKEN, STRONG = square(8, 0.2705), square(8, 0.28), square(16, 0.3307, 0.5)
+
+
+@dataclass(frozen=True)
+class Group:
+    """One way to estimate one theory. `run` gives no numbers if it is refused."""
+
+    name: str
+    theory: Theory
+    samples: int
+    run: Callable[[int, int], Numbers]
+    truth: Callable[[], Numbers]
+    is_default: bool = False
+
+
+def accepted(ensemble: Ensemble, kappa: float | None = None) -> Numbers:
+    return scorefield.estimate(ensemble, reweight_to=kappa, with_curves=False).observables
+
+
+def checked(ensemble: Ensemble) -> Numbers:
+    """A long run stands for the truth only if it agrees with the independent reference, which is coarser."""
+    estimate = scorefield.estimate(ensemble, with_curves=False)
+    if not estimate.reliable or max(map(abs, REFERENCE[estimate.theory].z_scores(estimate).values())) > 4:
+        raise SystemExit(f"The long run is no truth: {estimate}")
+    return estimate.observables | {"magnetization": Measured(value=0, error=0)}
+
+
+@cache
+def truth_by_hmc(theory: Theory) -> Numbers:
+    return checked(scorefield.run_hmc(theory, TRUTH_SAMPLES, seed=1))
+
+
+@cache
+def truth_with_free_energy(theory: Theory) -> Numbers:
+    model = scorefield.train(theory, updates=2400, seed=1)
+    return checked(scorefield.sample(model, TRUTH_SAMPLES // 4, seed=1)) | truth_by_hmc(theory)
+
+
+@lru_cache(1)
+def trained(theory: Theory, updates: int | None, seed: int) -> scorefield.Model:
+    return scorefield.train(theory, updates=updates, seed=seed)
+
+
+def by_hmc(theory: Theory, samples: int, sampled_at: float | None = None) -> Group:
+    def run(samples: int, seed: int) -> Numbers:
+        sampled = theory.model_copy(update={"kappa": sampled_at or theory.kappa})
+        return accepted(scorefield.run_hmc(sampled, samples, seed=seed), theory.kappa)
+
+    name = f"HMC at κ = {sampled_at}, reweighted" if sampled_at else "HMC"
+    return Group(name, theory, samples, run, partial(truth_by_hmc, theory), samples == 10_000 and not sampled_at)
+
+
+def by_model(theory: Theory, updates: int | None, samples: int, with_hmc: bool | None = None) -> Group:
+    """Draws or, if `with_hmc` is given, a Markov chain."""
+    sampler = scorefield.sample if with_hmc is None else partial(scorefield.run_chain, hmc=with_hmc)
+
+    def run(samples: int, seed: int) -> Numbers:
+        return accepted(sampler(trained(theory, updates, seed - seed % RUNS_PER_MODEL), samples, seed=seed))
+
+    name = {None: "Draws", True: "Chain with HMC", False: "Chain without HMC"}[with_hmc]
+    truth = partial(truth_with_free_energy if with_hmc is None else truth_by_hmc, theory)
+    return Group(f"{name}, {updates or 'default'} updates", theory, samples, run, truth, updates is None)
+
+
+def crossing(samples: int, seed: int) -> Numbers:
+    scan = scorefield.run_scan((4, 8), (0.26, 0.276), 0.022, samples, seed=seed)
+    found = scan.crossings if scan.reliable else []
+    return {name: getattr(each, name) for each in found for name in ("kappa", "binder_cumulant")}
+
+
+def groups() -> Iterator[Group]:
+    for extent, kappa in itertools.product((4, 8, 16), (0.25, 0.2705, 0.28)):
+        yield by_hmc(square(extent, kappa), 10_000)
+    yield by_hmc(STRONG, 2000)
+    yield by_hmc(CRITICAL, 10_000, sampled_at=0.2672)
+    for theory in (square(4, 0.28), CRITICAL, square(16, 0.2705)):
+        yield by_model(theory, None, 10_000)
+    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 40), (STRONG, 150), (STRONG, 400)):
+        yield by_model(theory, updates, 5000)
+    yield by_model(CRITICAL, 20, 2000, with_hmc=True)
+    yield by_model(CRITICAL, 100, 2000, with_hmc=False)
+    yield Group("Crossing with 4×4, by HMC", CRITICAL, 4000, crossing, partial(crossing, TRUTH_SAMPLES // 2, 1))
+
+
+def judge(group: Group, seeds: range) -> tuple[list[str], bool]:
+    """The cells of its row, and whether it passes. A run's numbers are correlated, so the interval counts runs."""
+    results = [numbers for seed in seeds if (numbers := group.run(group.samples, seed))]
+    refused = len(seeds) - len(results)
+    cells = [group.name, str(group.theory), f"{group.samples:,}", f"{refused} of {len(seeds)}"]
+    passed = not group.is_default or refused <= 0.02 * len(seeds)
+    if not results:
+        return [*cells, "", "", "", ""], passed
+    truth = group.truth()
+    pairs = [(value, truth[name]) for numbers in results for name, value in numbers.items()]
+    z = np.abs([z_score(*pair) for pair in pairs])
+    coarseness = max(
+        exact.error / np.median([numbers[name].error for numbers in results if name in numbers])
+        for name, exact in truth.items()
+    )
+    within, (low, high) = np.mean(z < 2), np.divide(binom.interval(0.999, len(results), 0.954), len(results))
+    cells += [f"{within:.1%}", f"{low:.0%} to {high:.0%}", f"{z.max():.1f}", f"{coarseness:.2f}"]
+    return cells, passed and low <= within <= high and z.max() < 5 and coarseness <= 1 / 3
+
+
+def main(
+    runs: int = 100,
+    first_seed: Annotated[int, typer.Option(help="The checks were tuned on seeds below the default.")] = 5000,
+    extent: Annotated[list[int] | None, typer.Option(help="Only the groups of this L.")] = None,
+) -> None:
+    """Exit with 1 if a group misses."""
+    print("| Sampler | Theory | Samples | Refused | Within 2σ | Allowed | Worst z | Truth's error |")
+    print("| --- " * 8 + "|")
+    misses = []
+    for group in groups():
+        if not extent or group.theory.shape[0] in extent:
+            cells, passed = judge(group, range(first_seed, first_seed + runs))
+            print(f"| {' | '.join(cells)} |", flush=True)
+            misses += [] if passed else [f"{group.name} at {group.theory}"]
+    if misses:
+        raise SystemExit(f"Missed: {'; '.join(misses)}.")
 
 
 if __name__ == "__main__":

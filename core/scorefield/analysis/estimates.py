@@ -6,7 +6,7 @@ from scorefield.analysis.averages import Averages
 from scorefield.analysis.findings import LARGEST_Z, Findings
 from scorefield.analysis.observables import curves
 from scorefield.analysis.of_chains import check_chains
-from scorefield.analysis.of_draws import check_draws, check_weights, free_energy_density, log_weight_bias
+from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density, log_weight_bias
 from scorefield.analysis.reweighting import Reweighting
 from scorefield.analysis.weights import effective_share
 from scorefield.ensemble import INDEPENDENT, Ensemble
@@ -27,9 +27,11 @@ def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curve
         findings.check_identities(ensemble, Averages.of(ensemble.summary))
         _check_overlap(findings, ensemble, target.header.theory.kappa)
         mean, share = Averages.of(target.summary), effective_share(target.summary["log_weight"])
-        findings.effective_samples = share * (len(ensemble) if independent else findings.effective_samples)
+        unweighted = len(ensemble) if independent else findings.effective_samples
+        findings.effective_samples = share * unweighted
         if independent or share < 1:
-            check_weights(findings, mean.weights)
+            remedy = BETTER_MODEL if reweight_to is None else "sample nearer to that κ"
+            check_weights(findings, mean.weights, unweighted, remedy)
         findings.measure(target, mean)
         if (bias := log_weight_bias(ensemble)) is not None:
             findings.values["free_energy_density"] = free_energy_density(target, bias)

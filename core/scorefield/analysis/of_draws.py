@@ -3,8 +3,8 @@
 import math
 
 from scorefield.analysis.chains import SHORTEST_SERIES
-from scorefield.analysis.findings import Findings
-from scorefield.analysis.weights import effective_share, pareto_shape, relative_weights, tail_of
+from scorefield.analysis.findings import FEWEST_EFFECTIVE, Findings
+from scorefield.analysis.weights import effective_share, pareto_shape, relative_weights, tail_of, upper_width
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import DrawRecord, ImportRecord
 from scorefield.specs.results import Measured
@@ -12,16 +12,16 @@ from scorefield.specs.results import Measured
 LARGEST_PARETO_SHAPE = 0.7
 LARGEST_HARMLESS_TAIL = 1.5
 """Mean weight in the tail over the mean of all, below which a large k̂ only describes a ripple on equal weights."""
-_BETTER_MODEL = "train for longer, or run a Markov chain from the model"
+BETTER_MODEL = "train for longer, or run a Markov chain from the model"
 
 
 def check_draws(ensemble: Ensemble) -> Findings:
     record, samples, ess = ensemble.header.sampler, len(ensemble), effective_share(ensemble.summary["log_weight"])
-    findings = Findings("take more samples" if ess > 0.5 else f"take more samples, {_BETTER_MODEL}")
+    findings = Findings("take more samples" if ess > 0.5 else f"take more samples, {BETTER_MODEL}")
     if isinstance(record, DrawRecord) and not record.converged:
         findings.problems.append(
             f"The flow has not converged in {record.steps} steps, and may bias ln Z by {record.log_weight_bias:.1g}: "
-            f"leave `steps` to be chosen if you gave it, or else take fewer samples, train for longer, or use HMC."
+            "leave `steps` to be chosen if you gave it, or else take fewer samples, train for longer, or use HMC."
         )
     if samples < SHORTEST_SERIES:
         findings.problems.append(f"{samples} draws are too few for an error: take more samples.")
@@ -30,14 +30,24 @@ def check_draws(ensemble: Ensemble) -> Findings:
     return findings
 
 
-def check_weights(findings: Findings, weights: Floats) -> None:
-    shape = pareto_shape(weights)
+def check_weights(findings: Findings, weights: Floats, independent_samples: float, remedy: str) -> None:
+    """The second check rests on the bulk of the weights, and so judges all runs of one model alike.
+
+    A stricter cut on the tail would do harm: it passes just the runs that have missed the tail, and err the most.
+    """
+    shape, width = pareto_shape(weights), upper_width(weights)
     tail_weight = float(tail_of(weights).mean() / weights.mean())
-    findings.diagnostics |= {"pareto_k": shape, "tail_weight": tail_weight}
+    findings.diagnostics |= {"pareto_k": shape, "tail_weight": tail_weight, "weight_width": width}
     if shape is not None and shape > LARGEST_PARETO_SHAPE and tail_weight > LARGEST_HARMLESS_TAIL:
         findings.problems.append(
-            f"The weights have a heavy tail (Pareto k̂ = {shape:.2f}, above {LARGEST_PARETO_SHAPE}), so the model "
-            f"misses part of the theory: {_BETTER_MODEL}."
+            f"The weights have a heavy tail (Pareto k̂ = {shape:.2f}, above {LARGEST_PARETO_SHAPE}), so the samples "
+            f"miss part of the theory: {remedy}."
+        )
+    # For log-normal weights of that width, an error is as well known as if it came from N·exp(−4σ²) equal ones.
+    if FEWEST_EFFECTIVE <= independent_samples < (needed := FEWEST_EFFECTIVE * math.exp(4 * width**2)):
+        findings.problems.append(
+            f"The weights are too uneven to trust their errors (ln w has a width of {width:.2f}): take "
+            f"{needed / independent_samples:.2g} times the samples, or else {remedy}."
         )
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from scorefield.ensemble import Floats
 from scorefield.errors import InputError
 
+_WIDEST = 10.0
+
 
 def relative_weights(log_weights: Floats) -> Floats:
     """w / max w, which a shift of the log-weights leaves unchanged."""
@@ -28,6 +30,12 @@ def effective_share_from_target(log_weights: Floats) -> float:
     """The same ESS from draws of the theory itself, 1/(⟨w⟩⟨1/w⟩), which reach regions that the model misses."""
     spread = math.exp(log_weights.min() - log_weights.max())
     return spread / float(relative_weights(log_weights).mean() * relative_weights(-log_weights).mean())
+
+
+def upper_width(weights: Floats) -> float:
+    """The σ of a normal law through the quantiles 75% and 97.5% of ln w, up to 10. Small weights do no harm."""
+    lower, upper = np.quantile(weights, [0.75, 0.975])
+    return min(math.log(upper / lower) / (1.960 - 0.674), _WIDEST) if lower > 1e-300 else _WIDEST
 
 
 def tail_of(weights: Floats) -> Floats:
