@@ -1,4 +1,7 @@
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -17,3 +20,15 @@ def test_the_python_page_runs(monkeypatch, tmp_path, capsys):
 def test_the_page_of_parts_runs(capsys):
     run_page("parts.md")
     assert capsys.readouterr().out == "2.0\n1.0\n"
+
+
+def test_the_tutorial_runs_on_a_small_budget(monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+    for line in re.findall(r"```sh\n(.*?)\n```", (ROOT / "docs" / "tutorial.md").read_text()):
+        budget = ["--samples", "3000"] * ("scan" in line) + ["--updates", "200"] * ("both" in line)
+        subprocess.run([sys.executable, "-m", "scorefield_service", *line.split()[1:], *budget], check=True)
+    run_page("tutorial.md")
+    assert re.fullmatch(r"ξ/L = 0\.\d+\(\d\d\)\n", capsys.readouterr().out)
+    narrow = json.loads((tmp_path / "narrow" / "scan.json").read_text())
+    assert [each["method"] for each in narrow["crossings"]] == ["hmc", "diffusion"]
+    assert abs(narrow["z"]["8-16"]) < 4

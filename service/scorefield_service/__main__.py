@@ -2,4 +2,5 @@
 
 from scorefield_service.cli.main import main
 
-main()
+if __name__ == "__main__":  # a process that exports for the API runs this file too
+    main()

@@ -171,6 +171,16 @@ def test_a_sampler_that_misses_a_tail_is_refused():
     assert_refused(draws_of(0.4), "heavy tail")
 
 
+def test_uneven_weights_need_more_draws():
+    def uneven(samples):
+        ensemble = draws_of(1, samples)
+        ensemble.summary["log_weight"] = np.random.default_rng(1).standard_normal(samples)
+        return ensemble
+
+    assert assert_refused(uneven(2000), "too uneven").diagnostics["weight_width"] == pytest.approx(1, abs=0.2)
+    assert estimate(uneven(20_000)).reliable  # 100·exp(4) are needed
+
+
 def test_nearly_equal_weights_pass_whatever_their_shape():
     ensemble = draws_of(1)
     assert estimate(ensemble).reliable

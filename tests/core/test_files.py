@@ -35,7 +35,7 @@ def test_an_ensemble_file_has_its_documented_layout(ensemble_file):
     with h5py.File(ensemble_file) as file:
         assert (file["fields"].shape, file["fields"].dtype) == ((2001, 4, 4), np.float32)
         assert json.loads(file.attrs["theory"]) == {"shape": [4, 4], "kappa": 0.2705, "lambda": 0.022}
-        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [3, "hmc", 1]
+        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [4, "hmc", 1]
         assert file.attrs["scorefield_version"] == scorefield.__version__
         assert not file["log_weight"][:].any()
         assert np.array_equal(file["chain"], np.arange(2001) % json.loads(file.attrs["sampler"])["chains"])

@@ -15,7 +15,7 @@ STRONG = Theory(shape=(16, 16), kappa=0.3307, lambda_=0.5)
 
 
 def test_the_chain_is_right_at_strong_coupling_where_reweighting_is_refused(device):
-    weak = scorefield.train(STRONG, updates=60, seed=1, device=device)
+    weak = scorefield.train(STRONG, updates=150, seed=1, device=device)
     assert not scorefield.estimate(scorefield.sample(weak, 4000, seed=1)).reliable
     ensemble = scorefield.run_chain(weak, 6000, seed=1)
     result = scorefield.estimate(ensemble)

@@ -5,8 +5,10 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import scorefield
 from scorefield_service.cli.main import main
 
 THEORY = "--shape 4x4 --kappa 0.2705 --lambda 0.022"
@@ -33,7 +35,7 @@ def test_train_sample_and_estimate(run):
     assert err.startswith("training 1/100")
 
     status, out, _ = run("sample m.safetensors --samples 2000 --seed 1 --out e.h5 --json")
-    assert (status, json.loads(out)["method"], len(json.loads(out)["observables"])) == (0, "diffusion", 8)
+    assert (status, json.loads(out)["method"], len(json.loads(out)["observables"])) == (0, "diffusion", 9)
     assert run("estimate e.h5 --json")[:2] == (0, out)
 
 
@@ -79,7 +81,18 @@ def test_a_study_as_a_table_and_as_json(run, tmp_path, monkeypatch):
     assert re.search(r"abs_magnetization +1\.0\d+\(\d\d\) +1\.0\d+\(\d\d\) +[+-]\d\.\d", table)
     stored = json.loads((tmp_path / "study" / "study.json").read_text())
     assert stored.keys() >= {"training", "diffusion", "hmc", "z", "reliable", "problems"}
+    assert len([file for file in (tmp_path / "study").glob("*.png") if file.read_bytes().startswith(b"\x89PNG")]) == 5
     assert json.loads(run(f"run {THEORY} --samples 2000 --updates 50 --seed 1 --json")[1])["z"] == stored["z"]
+
+
+def test_a_colleagues_file_in_the_other_spelling_gives_our_numbers(run, tmp_path):
+    spelled = "--shape 4x4 --mass-squared -1 --g 2"
+    _, out, err = run(f"hmc {spelled} --samples 1000 --chains 1 --seed 1 --out e.h5")
+    assert "κ = 0.25, λ = 0.125. Results are of φ" in err
+    np.savez(tmp_path / "theirs", cfgs=scorefield.read_configurations(tmp_path / "e.h5")["field"] * 0.5**0.5)
+    status, theirs, _ = run(f"estimate theirs.npz {spelled}")
+    assert (status, theirs.splitlines()[1:]) == (0, out.splitlines()[1:])
+    assert "read as (N, 4, 4), one chain" in theirs
 
 
 def test_an_unreliable_result_says_so_and_exits_with_3(run):
@@ -109,6 +122,11 @@ def test_shapes_as_people_type_them(run, shape):
         ("sample missing.safetensors", "cannot read missing.safetensors"),
         ("sample notes.txt --out e.h5", "not a scorefield model"),
         ("estimate notes.txt", "not a scorefield ensemble"),
+        ("estimate notes.txt --csv notes.txt --overwrite", "must all differ"),
+        ("estimate notes.txt --kappa 0.1 --lambda 0", "shape: Field required"),
+        ("hmc --shape 4x4 --kappa 0.1 --g 1", "no mixture"),
+        ("scan --sizes 4,8 --kappa 0.27 --lambda 0.022 --out scan", "such as 0.26:0.28"),
+        ("scan --sizes 4,x --kappa 0.26:0.27 --lambda 0.022 --out scan", "sizes.1"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path, line, cause):

@@ -74,6 +74,17 @@ def test_sample_gives_the_same_draws_to_rounding(clients, model_file):
     np.testing.assert_allclose(cuda["log_weight"], cpu["log_weight"], atol=1e-3)
 
 
+def test_chain(clients, model_file):
+    cuda, cpu = on_both(clients, lambda client: {"kind": "chain", "model_id": client.upload_model(model_file).id})
+    assert_agree(cuda.result, cpu.result)
+
+
+def test_scan(clients):
+    jobs = on_both(clients, lambda _: {"kind": "scan", "sizes": [4, 8], "kappa": [0.26, 0.276], "lambda": 0.022})
+    cuda, cpu = (job.result.crossings[0].kappa for job in jobs)
+    assert abs(cuda.value - cpu.value) < 4 * math.hypot(cuda.error, cpu.error)
+
+
 def test_free_energy(clients):
     cuda, cpu = on_both(clients, lambda _: {"kind": "free_energy", "theory": THEORY, "error": 0.003})
     assert_agree(cuda.result, cpu.result)

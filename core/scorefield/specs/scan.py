@@ -14,6 +14,7 @@ from scorefield.specs.settings import Sized, TrainingLength
 from scorefield.specs.theory import MAX_DIMENSIONS, Extent, Theory
 
 MOST_POINTS = 100
+_NARROWEST = 1e-9
 _FEWEST_INTERVALS = 40
 _INTERVALS_BETWEEN_RUNS = 4
 
@@ -47,7 +48,7 @@ class ScanSettings(Sized, TrainingLength):
 
     @model_validator(mode="after")
     def _check_runs(self) -> Self:
-        if self.kappa[0] >= self.kappa[1]:
+        if self.kappa[0] + _NARROWEST > self.kappa[1]:
             raise ValueError(f"kappa must go from a lower value to a higher one, and not {self.kappa}")
         if len(set(self.sizes)) < len(self.sizes):
             raise ValueError("sizes must all differ")
@@ -87,7 +88,10 @@ class ScanSettings(Sized, TrainingLength):
         return Theory(shape=(size,) * self.dimensions, kappa=kappa, lambda_=self.lambda_)
 
     def _spaced(self, count: int) -> list[float]:
-        return [float(f"{kappa:.12g}") for kappa in np.linspace(*self.kappa, count)]
+        """Rounded to about a hundredth of their distance, since they end up in tables and the names of files."""
+        inner, step = np.linspace(*self.kappa, count, retstep=True)
+        decimals = 2 - math.floor(math.log10(step))
+        return [self.kappa[0], *(round(float(kappa), decimals) for kappa in inner[1:-1]), self.kappa[1]]
 
     def _points(self, size: int) -> int:
         """Reweighting reaches about 0.4/σ to either side, with σ² the variance of Σ φ_x φ_{x+μ}. Runs lie 0.5/σ apart.

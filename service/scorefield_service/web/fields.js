@@ -47,7 +47,7 @@ export class FieldsView {
       );
       this.#pictures.replaceChildren(...fields.map((field) => picture(field, shape, reach)));
       this.card.firstChild.textContent = `Configurations: ${METHODS[method]}`;
-      this.#caption.textContent = `The latest of ${count(available)} out of ${count(samples)}. Blue to red is φ = ∓${reach.toFixed(1)}.`;
+      this.#caption.textContent = `The latest of ${count(available)} out of ${count(samples)}. Blue is φ < 0, red φ > 0, up to ${reach.toFixed(1)}.`;
       this.card.hidden = false;
       this.#shown = available;
     }

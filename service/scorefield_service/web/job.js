@@ -30,7 +30,7 @@ class JobView {
   #problem = element("p.problem", { role: "alert", hidden: true });
   #refusal = element("p.problem", { role: "alert", hidden: true });
   #live = element("div.panels");
-  #runs = element("div");
+  #runs = element("div.runs");
   #files = element("div");
   #result = element("div", { hidden: true });
   #filesProblem = element("p.problem", { role: "alert", hidden: true });
