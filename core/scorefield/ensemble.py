@@ -25,11 +25,6 @@ MEASUREMENTS = (
 FURTHEST_DISTANCE = 128
 """Of the two-point function."""
 
-SHARE_OF_ERROR = 0.25
-"""The most that a flow's integrator may bias an estimate, against the statistical error."""
-ROUNDING_PER_SITE = 2e-7
-"""What float32 leaves in ln w at any step count."""
-
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
 

@@ -14,11 +14,11 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.estimates import estimate
 from scorefield.analysis.observables import observables, two_point
-from scorefield.analysis.of_draws import log_weight_bias
-from scorefield.analysis.reweighting import Reweighting
+from scorefield.analysis.reweighting import reweighted
 from scorefield.ensemble import MEASUREMENTS, Ensemble, distances
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.specs.records import DrawRecord
 from scorefield.specs.theory import Theory
 
 if TYPE_CHECKING:
@@ -30,10 +30,12 @@ _MOST_NUMBERS = 10**7
 _NUMBERS_BESIDE_THE_TWO_POINT = 9
 
 
-def export_csv(ensemble: Ensemble, path: FilePath, *, overwrite: bool = False) -> None:
+def export_csv(
+    ensemble: Ensemble, path: FilePath, *, reweight_to: float | None = None, overwrite: bool = False
+) -> None:
     """Write a row for each configuration, with its chain, its log-weight and all that was measured on it."""
     with atomic_path(path, overwrite) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(csv_text(ensemble))
+        file.writelines(csv_text(reweighted(ensemble, reweight_to)))
 
 
 def export_pyerrors(
@@ -48,13 +50,16 @@ def csv_text(ensemble: Ensemble) -> Iterator[str]:
     """The text piece by piece. Numbers have all their digits."""
     summary, names = ensemble.summary, ["log_weight", *MEASUREMENTS]
     lags = [f"two_point_{distance}" for distance in range(distances(ensemble.header.theory.shape))]
-    yield ",".join(["index", "chain", *names, *lags]) + "\r\n"
+    kappa = ensemble.header.theory.kappa
+    yield ",".join(["index", "chain", "kappa", *names, *lags]) + "\r\n"
     for start in range(0, len(summary), _ROWS_AT_ONCE):
         part, text = summary[start : start + _ROWS_AT_ONCE], io.StringIO()
         rows = zip(
             part["chain"].tolist(), structured_to_unstructured(part[[*names, "two_point"]]).tolist(), strict=True
         )
-        csv.writer(text).writerows([index, chain, *numbers] for index, (chain, numbers) in enumerate(rows, start))
+        csv.writer(text).writerows(
+            [index, chain, kappa, *numbers] for index, (chain, numbers) in enumerate(rows, start)
+        )
         yield text.getvalue()
 
 
@@ -72,11 +77,11 @@ def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> byte
     result = estimate(ensemble, reweight_to=reweight_to, with_curves=False)
     if not result.numbers:
         raise InputError(f"there are no observables to export. {' '.join(result.problems)}")
-    target = ensemble if reweight_to is None else Reweighting(ensemble).ensemble_at(reweight_to)
+    target = reweighted(ensemble, reweight_to)
     mean, name = Averages.of(target.summary), _unique_name(ensemble)
     found = {key: _as_one_replica(value, name) for key, value in observables(target, mean).items()}
-    if (bias := log_weight_bias(ensemble)) is not None:
-        value = result.numbers["free_energy_density"].value
+    if isinstance(record := ensemble.header.sampler, DrawRecord):
+        value, bias = result.numbers["free_energy_density"].value, record.log_weight_bias
         found["free_energy_density"] = _free_energy_density(value, mean, bias, result.theory.volume, name)
     found["two_point"] = Corr([_as_one_replica(each, name) for each in two_point(target.summary, mean)])
     for key, value in found.items():

@@ -89,11 +89,13 @@ def _write_results(scan: Scan, paths: Mapping[str, Path]) -> None:
         partial.write_text(scan.model_dump_json(indent=2), encoding="utf-8")
     with atomic_path(paths["scan.csv"], overwrite=False) as partial, partial.open("w", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["method", "size", "kappa", *(name + suffix for name in SCANNED for suffix in ("", "_error"))])
+        table.writerow(
+            ["method", "size", "kappa", "reliable", *(name + suffix for name in SCANNED for suffix in ("", "_error"))]
+        )
         for curve in scan.curves:
             for kappa, *row in zip(scan.kappa, *map(curve.observables.__getitem__, SCANNED), strict=True):
                 if all(row):
                     numbers = (number for each in row for number in (each.value, each.error))
-                    table.writerow([curve.method, curve.size, kappa, *numbers])
+                    table.writerow([curve.method, curve.size, kappa, scan.reliable, *numbers])
     with atomic_path(paths["scan.png"], overwrite=False) as partial:
         plot_scan(scan).savefig(partial, format="png")

@@ -147,10 +147,17 @@ class Client:
         self._download(_path("ensembles", ensemble_id) + "/file", path, overwrite)
 
     def export_ensemble(
-        self, ensemble_id: str, path: FilePath, format: Literal["csv", "pyerrors"], *, overwrite: bool = False
+        self,
+        ensemble_id: str,
+        path: FilePath,
+        format: Literal["csv", "pyerrors"],
+        *,
+        reweight_to: float | None = None,
+        overwrite: bool = False,
     ) -> None:
         """Each configuration's measurements, or the observables as a `.json.gz`."""
-        self._download(f"{_path('ensembles', ensemble_id)}/export?{urlencode({'format': format})}", path, overwrite)
+        query = {"format": format} | ({} if reweight_to is None else {"reweight_to": reweight_to})
+        self._download(f"{_path('ensembles', ensemble_id)}/export?{urlencode(query)}", path, overwrite)
 
     def upload_model(self, path: FilePath) -> ModelEntry:
         return self._parse(ModelEntry, self._upload("/v1/models", Path(path)))

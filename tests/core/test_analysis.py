@@ -80,7 +80,8 @@ def test_interleaved_chains_get_the_error_that_their_autocorrelation_implies(len
 def test_the_order_of_the_chains_does_not_matter():
     values = autoregressive(1000, 4, memory=0.5)
     joined = ensemble_of(values.T.ravel(), HMC, np.repeat([7, 8, 20, 21], 1000))
-    assert estimate(joined) == estimate(chains_of(values))
+    one, other = ([*map(dict, estimate(each).observables.values())] for each in (joined, chains_of(values)))
+    assert one == [pytest.approx(each, rel=1e-12) for each in other]  # sums are rounded in another order
 
 
 def test_a_constant_chain_is_a_problem_and_has_no_ess():

@@ -77,7 +77,7 @@ def test_sampling_goes_on_exactly(model, tmp_path):
 
 def test_an_earlier_releases_checkpoint_is_refused(tmp_path):
     (tmp_path / "checkpoint").write_bytes(
-        encode_checkpoint({}).replace(b'"format_version":"2"', b'"format_version":"1"')
+        encode_checkpoint({}).replace(b'"format_version":"3"', b'"format_version":"2"')
     )
     with pytest.raises(scorefield.InputError, match="earlier release"):
         read_checkpoint(tmp_path / "checkpoint", torch.device("cpu"))

@@ -17,8 +17,10 @@ from safetensors import safe_open
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
+from scorefield.ensemble import MEASUREMENTS
 from scorefield.files.ensemble_file import verify_ensemble
 from scorefield.files.model_file import read_model
+from scorefield.physics.measurements import summarise
 from tests import exact
 from tests.theories import CRITICAL
 
@@ -63,6 +65,14 @@ def test_files_of_format_version_1_still_give_right_answers():
     draws = scorefield.read_configurations(stored[0].path)
     log_weights = -exact.action(CRITICAL, draws["field"].astype(float)) - model.log_density(draws["field"])
     assert np.abs(log_weights - draws["log_weight"]).mean() < 0.25 / len(draws) ** 0.5
+
+
+@pytest.mark.parametrize("name", ["hmc-v1.h5", "paths-v2.h5", "draws-v3.h5", "chain-v4.h5", "imported-v4.h5"])
+def test_a_stored_ensemble_has_every_measurement_of_its_fields(name):
+    ensemble = scorefield.import_ensemble(STORED / name)
+    fresh = summarise(ensemble.header.theory, scorefield.read_configurations(STORED / name)["field"])
+    for column in (*MEASUREMENTS, "two_point"):
+        np.testing.assert_allclose(ensemble.summary[column], fresh[column], rtol=1e-6, atol=1e-9)
 
 
 def test_a_stored_unet_still_gives_the_paths_that_were_stored_with_it():
@@ -140,8 +150,8 @@ def test_a_newer_format_is_refused_by_name(model_file, ensemble_file, tmp_path):
         scorefield.load_model(tmp_path / "model")
 
     with h5py.File(shutil.copy(ensemble_file, tmp_path), "r+") as file:
-        file.attrs["format_version"] = 4
-    with pytest.raises(InputError, match="ensemble format version 4"):
+        file.attrs["format_version"] = 5
+    with pytest.raises(InputError, match="ensemble format version 5"):
         scorefield.load_ensemble(tmp_path / ensemble_file.name)
 
 

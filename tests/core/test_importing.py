@@ -47,7 +47,7 @@ def as_npz(path, array=None, **arrays):
 
 def as_hdf5(path, array=None, **arrays):
     with h5py.File(path, "w") as file:
-        file["kappa"] = 0.27
+        file["kappa"] = 0.2705
         for key, values in (arrays | ({} if array is None else {"run/1/data": array})).items():
             file[key] = values
 
@@ -120,9 +120,33 @@ def test_chains_in_any_arrangement_give_the_estimate_of_their_own_file(read, own
         read(by_chain.reshape(interleaved.shape)[1:], chains=CHAINS)
 
 
-def test_interleaved_chains_do_not_pass_for_one(read, interleaved):
-    (problem,) = scorefield.estimate(read(interleaved)).problems
-    assert "as if 4 chains were interleaved" in problem
+@pytest.mark.parametrize(
+    ("chains", "sign"), [(None, "4 apart are more alike"), (2, "interleaved"), (8, "move together")]
+)
+def test_a_wrong_number_of_interleaved_chains_is_caught(read, chains, sign):
+    fields = []
+    scorefield.run_hmc(
+        THEORY, 8000, plain=True, chains=4, thinning=1, seed=1, on_batch=lambda batch: fields.extend(batch.fields)
+    )
+    assert any(sign in problem for problem in scorefield.estimate(read(np.array(fields), chains=chains)).problems)
+
+
+def test_a_chain_with_weights_keeps_its_autocorrelation(read, chain):
+    slow = np.repeat(chain, 5, axis=0)
+    weighted = read(slow, as_npz, arrays={"logw": 1e-6 * normal(len(slow)).numpy()})
+    assert numbers(weighted) == pytest.approx(numbers(read(slow)), abs=1e-4)
+
+
+def test_couplings_that_the_file_states_must_be_the_given_ones(read, chain, tmp_path):
+    assert len(read(chain, as_npz, arrays={"kappa": np.float32(0.2705), "lam": 0.022, "chain": 3})) == LENGTH
+    assert len(read(None, as_npz, arrays={"kappa": 0.541, "chain": chain})) == LENGTH
+    with pytest.raises(InputError, match=r"its kappa is 0\.27,"):
+        read(chain, as_npz, arrays={"kappa": 0.27})
+    as_hdf5(tmp_path / "file", chain)
+    with h5py.File(tmp_path / "file", "r+") as file:
+        file["run"].attrs.update({"Kappa": 0.2705, "lambda": 0.02})
+    with pytest.raises(InputError, match=r"its lambda is 0\.02,"):
+        import_ensemble(tmp_path / "file", THEORY)
 
 
 def test_the_start_of_each_chain_can_be_discarded(read, own, interleaved, tmp_path):
@@ -133,14 +157,22 @@ def test_the_start_of_each_chain_can_be_discarded(read, own, interleaved, tmp_pa
     assert np.array_equal(scorefield.read_configurations(tmp_path / "kept.h5")["field"], interleaved)
 
 
-def test_weighted_draws_keep_their_weights_and_only_our_stream_gives_a_free_energy(read, model, tmp_path):
+def test_weighted_draws_keep_their_weights_under_any_name(read, model, tmp_path):
     draws = scorefield.sample(model, 2000, seed=1, out=tmp_path / "draws.h5")
-    records, (*expected, free_energy, error) = scorefield.read_configurations(draws.path), numbers(draws)
-    *found, value, wider = numbers(read(records, theory=CRITICAL))
-    assert [*found, value] == pytest.approx([*expected, free_energy], rel=1e-9)
-    assert error <= wider < 1.1 * error
-    apart = read(records["field"], as_npz, CRITICAL, arrays={"logw": records["log_weight"] + 1000})
-    assert numbers(apart) == pytest.approx(expected, rel=1e-9)
+    records, (*expected, _, _) = scorefield.read_configurations(draws.path), numbers(draws)
+    assert numbers(read(records, theory=CRITICAL)) == pytest.approx(expected, rel=1e-9)  # all but the free energy
+
+    def beside(weights=None, **arrays):
+        return numbers(read(records["field"], as_npz, CRITICAL, arrays, weights=weights))[::2]
+
+    logs, values = records["log_weight"], pytest.approx(expected[::2], rel=1e-9)
+    log_q = -exact.action(CRITICAL, records["field"].astype(float)) - logs
+    assert beside(logW=logs + 1000) == beside("rho", rho=logs + 1000) == values
+    assert beside(Weights=np.exp(logs)) == values
+    assert beside("logq", logq=log_q) == values
+    assert beside("none", logq=log_q) == beside(energy=logs) != values
+    with pytest.raises(InputError, match="has logq beside"):
+        beside(logq=log_q)
 
 
 def test_the_other_convention_is_converted_if_named_and_caught_if_not(read, chain):
@@ -212,7 +244,7 @@ def test_bad_arrays_are_refused_by_cause_and_leave_nothing(read, tmp_path, array
 def test_a_cut_file_is_refused(chain, tmp_path, save):
     save(path := tmp_path / "file", chain)
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(InputError, match=r"cut short|nor a whole"):
+    with pytest.raises(InputError, match="is damaged"):
         import_ensemble(path, THEORY)
 
 

@@ -11,6 +11,7 @@ from scipy.stats import norm
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
+from scorefield.analysis import reweighting
 from scorefield.analysis.estimates import z_score
 from scorefield.analysis.reweighting import LEAST_OVERLAP, Reweighting
 from scorefield.ensemble import MEASUREMENTS, Ensemble
@@ -95,7 +96,7 @@ def test_a_reweighted_summary_is_that_of_the_other_theory(ensemble_file, theory)
     fields, other = normal(5, *theory.shape).float().numpy(), theory.model_copy(update={"kappa": theory.kappa + 0.01})
     header = scorefield.load_ensemble(ensemble_file).header.model_copy(update={"theory": theory})
     moved, direct = (
-        Reweighting(Ensemble(header, summarise(theory, fields))).ensemble_at(other.kappa),
+        reweighting.reweighted(Ensemble(header, summarise(theory, fields)), other.kappa),
         summarise(other, fields),
     )
     assert moved.header.theory == other

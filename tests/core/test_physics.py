@@ -94,7 +94,7 @@ def test_a_device_that_is_not_there_is_refused(name, cause):
         resolve_device(name)
 
 
-@pytest.mark.parametrize("shape", [(101,), (64, 64), (3, 50, 51)])
+@pytest.mark.parametrize("shape", [(131,), (72, 72), (3, 66, 67)])
 def test_a_large_lattices_transform_is_hartleys_and_so_is_its_gradient(shape):
     lattice, fields = Lattice(shape, CPU), normal(2, *shape).requires_grad_()
     spectrum, modes = torch.fft.fftn(fields, dim=lattice.axes, norm="ortho"), lattice.transform(fields)

@@ -172,4 +172,4 @@ def test_the_openapi_examples_are_accepted(api):
         job = api.post("/v1/jobs", json={key: ids.get(str(value), value) for key, value in example["value"].items()})
         assert (job.status_code, job.json()["kind"]) == (202, kind)
         ids |= {key.upper(): job.json()[key] for key in ("model_id", "ensemble_id") if job.json()[key]}
-    assert api.get("/v1/jobs").json()["total"] == 6
+    assert api.get("/v1/jobs?runs=hide").json()["total"] == 8

@@ -91,7 +91,7 @@ def test_a_colleagues_file_in_the_other_spelling_gives_our_numbers(run, tmp_path
     assert "κ = 0.25, λ = 0.125. Results are of φ" in err
     np.savez(tmp_path / "theirs", cfgs=scorefield.read_configurations(tmp_path / "e.h5")["field"] * 0.5**0.5)
     status, theirs, _ = run(f"estimate theirs.npz {spelled}")
-    assert (status, theirs.splitlines()[1:]) == (0, out.splitlines()[1:])
+    assert (status, theirs.partition(" magnetization")[2]) == (0, out.partition(" magnetization")[2])
     assert "read as (N, 4, 4), one chain" in theirs
 
 

@@ -78,6 +78,9 @@ def test_a_scan_is_let_in_whole_or_not_at_all_and_guards_its_runs(api, open_api,
     assert statuses(api, scan) == {"cancelled"}
     api.post(f"/v1/jobs/{scan['id']}/resume")
     assert statuses(api, scan) == {"queued"}
+    api.post(f"/v1/jobs/{scan['id']}/cancel")
+    api.delete(f"/v1/ensembles/{run['ensemble_id']}")
+    assert_problem(api.post(f"/v1/jobs/{scan['id']}/resume"), 409, "has been deleted")
 
 
 def test_a_chain_is_streamed_uploaded_again_reweighted_and_exported(client, model_file, tmp_path):
@@ -94,11 +97,11 @@ def test_a_chain_is_streamed_uploaded_again_reweighted_and_exported(client, mode
     assert (reweighted.theory.kappa, client.observables(entry.id)) == (0.269, plain)
 
     client.export_ensemble(entry.id, tmp_path / "e.csv", "csv")
-    client.export_ensemble(entry.id, tmp_path / "e.json.gz", "pyerrors")
+    client.export_ensemble(entry.id, tmp_path / "e.json.gz", "pyerrors", reweight_to=0.269)
     assert len((tmp_path / "e.csv").read_text().splitlines()) == 2001
     loaded = pyerrors.input.json.load_json(str(tmp_path / "e.json.gz"), verbose=False)[1]
     loaded.gamma_method()
-    assert (loaded.value, loaded.dvalue) == pytest.approx(tuple(dict(plain.observables[loaded.tag]).values()))
+    assert (loaded.value, loaded.dvalue) == pytest.approx(tuple(dict(reweighted.observables[loaded.tag]).values()))
 
     few = client.wait(client.submit({"kind": "hmc", "theory": CRITICAL, "samples": 4}).id, timeout=170)
     with pytest.raises(ServiceError, match="no observables to export"):

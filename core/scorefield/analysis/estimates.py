@@ -6,11 +6,11 @@ from scorefield.analysis.averages import Averages
 from scorefield.analysis.findings import LARGEST_Z, Findings
 from scorefield.analysis.observables import curves
 from scorefield.analysis.of_chains import check_chains
-from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density, log_weight_bias
-from scorefield.analysis.reweighting import Reweighting
+from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density
+from scorefield.analysis.reweighting import Reweighting, reweighted
 from scorefield.analysis.weights import effective_share
 from scorefield.ensemble import INDEPENDENT, Ensemble
-from scorefield.specs.records import TrainingRecord
+from scorefield.specs.records import DrawRecord, TrainingRecord
 from scorefield.specs.results import Estimate, Measured, Study
 
 
@@ -21,7 +21,7 @@ def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curve
     """
     header, independent = ensemble.header, ensemble.summary["chain"][0] == INDEPENDENT
     findings = check_draws(ensemble) if independent else check_chains(ensemble)
-    target = ensemble if reweight_to is None else Reweighting(ensemble).ensemble_at(reweight_to)
+    target = reweighted(ensemble, reweight_to)
     drawn = None
     if findings.effective_samples:
         findings.check_identities(ensemble, Averages.of(ensemble.summary))
@@ -33,8 +33,8 @@ def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curve
             remedy = BETTER_MODEL if reweight_to is None else "sample nearer to that κ"
             check_weights(findings, mean.weights, unweighted, remedy)
         findings.measure(target, mean)
-        if (bias := log_weight_bias(ensemble)) is not None:
-            findings.values["free_energy_density"] = free_energy_density(target, bias)
+        if isinstance(header.sampler, DrawRecord):  # other weights have no known normalisation
+            findings.values["free_energy_density"] = free_energy_density(target, header.sampler.log_weight_bias)
         drawn = curves(target.summary, mean) if with_curves else None
     reliable = not findings.problems
     return Estimate(

@@ -45,8 +45,8 @@ def observables(ensemble: Ensemble, mean: Averages) -> dict[str, "Obs"]:
             "phi_squared": mean(summary["phi_squared"]),
         }
         excess = found["susceptibility"] / mean(summary["lowest_mode"]) - 1
-    if (measured := mean.measured(excess)).value > _ERRORS_ABOVE_ZERO * measured.error:
-        found["correlation_length"] = excess.sqrt() / (2 * math.sin(math.pi / max(theory.shape)))
+        if (measured := mean.measured(excess)).value > _ERRORS_ABOVE_ZERO * measured.error:
+            found["correlation_length"] = excess.sqrt() / (2 * math.sin(math.pi / max(theory.shape)))
     return found
 
 

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.signal import correlate
 
 from scorefield.analysis.chains import SHORTEST_SERIES, autocorrelation_time, chain_indices, split_r_hat
 from scorefield.analysis.findings import Findings
@@ -15,6 +14,7 @@ WARMUP_IN_TAU = 10
 LARGEST_R_HAT = 1.05
 LARGEST_DIVERGENT_SHARE = 1e-3
 _ERRORS_OF_AN_ECHO = 7
+_LEAST_LIKENESS = 0.25
 
 
 def check_chains(ensemble: Ensemble) -> Findings:
@@ -54,8 +54,12 @@ def check_chains(ensemble: Ensemble) -> Findings:
         )
     if isinstance(record, HmcRecord | MetropolisRecord):
         _check_run(findings, record, tau)
-    elif len(indices) == 1 and shortest >= needed:
-        _check_for_hidden_chains(findings, [series for (series,) in monitored.values()], tau)
+    else:
+        tables = (np.stack([chain[:shortest] for chain in series]) for series in monitored.values())
+        if cause := next(filter(None, (_sign_of_other_chains(table, tau) for table in tables)), None):
+            findings.problems.append(
+                f"{cause}, and errors would come out too small: check the number of chains and the sample axis."
+            )
     return findings
 
 
@@ -85,16 +89,16 @@ def _check_run(findings: Findings, record: HmcRecord | MetropolisRecord, tau: fl
         )
 
 
-def _check_for_hidden_chains(findings: Findings, monitored: list[Floats], tau: float) -> None:
-    """C interleaved chains, read as one, look independent. But their autocorrelation jumps up at the lag C."""
-    for series in monitored:
-        centred, length = series - series.mean(), len(series)
-        correlation = correlate(centred, centred, method="fft")[length : length + length // 4] / (centred @ centred)
-        jumps = np.diff(correlation)
-        if jumps.max() > _ERRORS_OF_AN_ECHO * math.sqrt(4 * tau / length):
-            lag = int(jumps.argmax()) + 2
-            findings.problems.append(
-                f"Configurations {lag} apart are more alike than nearer ones, as if {lag} chains were interleaved, "
-                "and errors would come out too small: give the number of chains."
-            )
-            return
+def _sign_of_other_chains(table: Floats, tau: float) -> str | None:
+    """For values (chains, length). Chains that are told apart wrongly look independent, but their memory still shows.
+
+    With too few, the autocorrelation jumps up at a lag. With too many, or across the wrong axis, they move together.
+    """
+    (count, length), scaled = table.shape, (table - table.mean()) / table.std()
+    correlation = np.fft.irfft(np.square(np.abs(np.fft.rfft(scaled, 2 * length))).sum(0))[1 : length // 2] / table.size
+    if (jumps := np.diff(correlation)).max() > _ERRORS_OF_AN_ECHO * math.sqrt(4 * tau / table.size):
+        return f"Configurations {jumps.argmax() + 2} apart are more alike than nearer ones, as in interleaved chains"
+    steps = np.diff(scaled)  # which forget at once, so that little noise is left
+    if count * steps.mean(0).var() / steps.var() - 1 > max(_LEAST_LIKENESS, _ERRORS_OF_AN_ECHO * math.sqrt(4 / length)):
+        return "The chains move together, as if they were parts of fewer"
+    return None

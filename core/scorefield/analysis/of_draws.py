@@ -6,12 +6,13 @@ from scorefield.analysis.chains import SHORTEST_SERIES
 from scorefield.analysis.findings import FEWEST_EFFECTIVE, Findings
 from scorefield.analysis.weights import effective_share, pareto_shape, relative_weights, tail_of, upper_width
 from scorefield.ensemble import Ensemble, Floats
-from scorefield.specs.records import DrawRecord, ImportRecord
+from scorefield.specs.records import DrawRecord
 from scorefield.specs.results import Measured
 
 LARGEST_PARETO_SHAPE = 0.7
 LARGEST_HARMLESS_TAIL = 1.5
 """Mean weight in the tail over the mean of all, below which a large k̂ only describes a ripple on equal weights."""
+_LARGEST_ADVICE = 1000
 BETTER_MODEL = "train for longer, or run a Markov chain from the model"
 
 
@@ -45,16 +46,11 @@ def check_weights(findings: Findings, weights: Floats, independent_samples: floa
         )
     # For log-normal weights of that width, an error is as well known as if it came from N·exp(−4σ²) equal ones.
     if FEWEST_EFFECTIVE <= independent_samples < (needed := FEWEST_EFFECTIVE * math.exp(4 * width**2)):
+        factor = math.ceil(1.5 * needed / independent_samples)
+        more = f"take {factor} times the samples, or else " if factor <= _LARGEST_ADVICE else ""
         findings.problems.append(
-            f"The weights are too uneven to trust their errors (ln w has a width of {width:.2f}): take "
-            f"{needed / independent_samples:.2g} times the samples, or else {remedy}."
+            f"The weights are too uneven to trust their errors (ln w has a width of {width:.2f}): {more}{remedy}."
         )
-
-
-def log_weight_bias(ensemble: Ensemble) -> float | None:
-    """The bound on the bias of ln Z, if the weights' normalisation is known and so gives ln Z."""
-    record = ensemble.header.sampler
-    return record.log_weight_bias if isinstance(record, DrawRecord | ImportRecord) else None
 
 
 def free_energy_density(ensemble: Ensemble, bias: float) -> Measured:

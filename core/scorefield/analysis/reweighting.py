@@ -1,7 +1,6 @@
 """Reweighting in κ. The action is linear in it: S(κ + δ) = S(κ) − 2δ V h, with h = Σ_{x,μ} φ_x φ_{x+μ}/V."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -9,19 +8,20 @@ from scipy.optimize import brentq
 from scorefield.analysis.weights import relative_weights
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.errors import validating
+from scorefield.physics.vacuum import check_resolvable
 from scorefield.specs.theory import Theory
 
 LEAST_OVERLAP = 0.6
 
 
 class Reweighting:
-    """One ensemble, as seen from other κ."""
+    """How well one ensemble serves at other κ."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble, self._theory = ensemble, ensemble.header.theory
+        self._theory = ensemble.header.theory
         self._weights = relative_weights(ensemble.summary["log_weight"])
-        self._slopes: Floats = 2 * self._theory.volume * ensemble.summary["hopping"]
-        self._centred = np.where(self._weights > 0, self._slopes - np.average(self._slopes, weights=self._weights), 0)
+        slopes = 2 * self._theory.volume * ensemble.summary["hopping"]
+        self._centred = np.where(self._weights > 0, slopes - np.average(slopes, weights=self._weights), 0)
 
     def factors(self, kappa: float) -> Floats:
         """The r by which each weight changes, up to a common factor."""
@@ -44,15 +44,18 @@ class Reweighting:
 
         return (limit(max(0, own - 2 / spread)), limit(own + 2 / spread)) if spread else (own, own)
 
-    def ensemble_at(self, kappa: float) -> Ensemble:
-        """With the weights, the action and the virials of that κ."""
-        with validating("there is no theory to reweight to"):
-            theory = Theory(shape=self._theory.shape, kappa=kappa, lambda_=self._theory.lambda_)
-        change, summary = theory.kappa - self._theory.kappa, self._ensemble.summary.copy()
-        summary["log_weight"] += change * self._slopes
-        summary["action_density"] -= 2 * change * summary["hopping"]
-        summary["virial"] -= 4 * change * summary["hopping"]
-        summary["zero_mode_virial"] -= 4 * change * theory.dimensions * theory.volume * summary["magnetization"] ** 2
-        return replace(
-            self._ensemble, header=self._ensemble.header.model_copy(update={"theory": theory}), summary=summary
-        )
+
+def reweighted(ensemble: Ensemble, kappa: float | None) -> Ensemble:
+    """With the weights, the action and the virials of that κ, if one is given."""
+    if kappa is None:
+        return ensemble
+    own, summary = ensemble.header.theory, ensemble.summary.copy()
+    with validating("there is no theory to reweight to"):
+        theory = Theory(shape=own.shape, kappa=kappa, lambda_=own.lambda_)
+    check_resolvable(theory)
+    change = theory.kappa - own.kappa
+    summary["log_weight"] += 2 * change * theory.volume * summary["hopping"]
+    summary["action_density"] -= 2 * change * summary["hopping"]
+    summary["virial"] -= 4 * change * summary["hopping"]
+    summary["zero_mode_virial"] -= 4 * change * theory.dimensions * theory.volume * summary["magnetization"] ** 2
+    return Ensemble(ensemble.header.model_copy(update={"theory": theory}), summary, ensemble.path)

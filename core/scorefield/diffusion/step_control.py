@@ -12,7 +12,7 @@ from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.path import ReversePath, noises_from
 from scorefield.diffusion.probes import noise_with, stratified_normal
 from scorefield.diffusion.score import Diffusion
-from scorefield.ensemble import ROUNDING_PER_SITE, SHARE_OF_ERROR, Floats
+from scorefield.ensemble import Floats
 from scorefield.errors import NumericalError
 from scorefield.parts.ode import ODE_SOLVERS
 from scorefield.runtime import full_precision, seeded_generator
@@ -29,6 +29,9 @@ _PILOT_WIDTH = 1.4
 _PATH_PILOT_STEPS = (8, 32)
 _FEWEST_PATH_STEPS, _MOST_PATH_STEPS = 16, 512
 _PATH_VARIANCE = 0.01
+_SHARE_OF_ERROR = 0.25
+_ROUNDING_PER_SITE = 2e-7
+"""What float32 leaves in ln w at any step count."""
 _HOPELESS = 1e6
 
 
@@ -50,7 +53,7 @@ class StepControl:
 
     def __init__(self, diffusion: Diffusion) -> None:
         self._diffusion, self._lattice = diffusion, diffusion.action.lattice
-        self._rounding = ROUNDING_PER_SITE * self._lattice.volume
+        self._rounding = _ROUNDING_PER_SITE * self._lattice.volume
         self._flow_log_weights = lru_cache(256)(self._weigh_flow)
         self._path_steps = lru_cache(16)(self._find_path_steps)
 
@@ -81,7 +84,7 @@ class StepControl:
         Their difference errs in each Metropolis test, and so biases ⟨O⟩ by at most about its size times std(O).
         """
         forward, most = self.choose(_TRUSTED, samples, given), given or STEP_COUNTS[-1]
-        count, allowed = forward.count, max(SHARE_OF_ERROR / math.sqrt(samples), self._rounding)
+        count, allowed = forward.count, max(_SHARE_OF_ERROR / math.sqrt(samples), self._rounding)
         while (mismatch := self._mismatch(count)) > allowed and count < most:
             count = _next_count(count, mismatch / allowed, most)
         return Steps(count, mismatch, converged=forward.converged and mismatch <= allowed)
@@ -109,8 +112,8 @@ class StepControl:
         # With few effective draws in the pilot, the spread under the theory would collapse to nothing.
         spread = math.sqrt(max(np.cov(error, aweights=each, ddof=0) for each in (drawn, shares)))
         bias = float(abs(shares @ error) + 2 * spread * np.linalg.norm(shares))
-        allowed_bias = SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
-        allowed_spread = SHARE_OF_ERROR / math.sqrt(samples * ess)
+        allowed_bias = _SHARE_OF_ERROR * math.sqrt(max(0, 1 / ess - 1) / samples)
+        allowed_spread = _SHARE_OF_ERROR / math.sqrt(samples * ess)
         return bias, max(bias / max(allowed_bias, self._rounding), spread / max(allowed_spread, self._rounding))
 
     def _reference(self, scheme: Scheme, count: int, samples: int) -> Floats:

@@ -18,6 +18,7 @@ from scorefield.files.ensemble_file import BEST_COMPRESSION
 
 Array = Any
 """A memory map or an HDF5 dataset: it has `shape` and `dtype`, and a slice of it is a NumPy array."""
+COUPLING_NAMES = {"kappa": "kappa", "lambda": "lambda", "lam": "lambda", "lamb": "lambda"}
 _MOST_MEMBERS = 200
 _HARMLESS_BYTES = 2**24
 _DAMAGE = (EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
@@ -42,11 +43,11 @@ def open_arrays(path: Path, name: str, scratch: Path | None = None) -> Iterator[
             with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(dir=scratch) as folder:
                 yield _unpacked(archive, name, Path(folder))
         else:
-            raise InputError(f"{name} is not a scorefield ensemble, nor a whole .npy, .npz or HDF5 file")
+            raise InputError(f"{name} is damaged, or is not a scorefield ensemble or a .npy, .npz or HDF5 file")
     except InputError:
         raise
     except _DAMAGE as error:
-        raise InputError(f"{name} is damaged, cut short, or holds more than plain arrays: {error}") from error
+        raise InputError(f"{name} is damaged or cut short, or holds more than plain arrays: {error}") from error
 
 
 def check_in_file(array: Array, name: str) -> None:
@@ -63,9 +64,18 @@ def check_stored(array: Array, name: str) -> None:
 
 
 def _datasets(file: h5py.File) -> dict[str, Array]:
-    """Visiting follows no soft or external link."""
+    """Attributes that state a coupling count too. Visiting follows no soft or external link."""
     found: dict[str, Array] = {}
-    file.visititems(lambda location, item: found.update({location: item} if isinstance(item, h5py.Dataset) else {}))
+
+    def note(location: str, item: h5py.HLObject) -> None:
+        if isinstance(item, h5py.Dataset):
+            found[location] = item
+        for name in item.attrs:
+            if name.lower() in COUPLING_NAMES:
+                found[f"{location}/{name}".lstrip("/")] = np.squeeze(item.attrs[name])
+
+    note("", file)
+    file.visititems(note)
     return found
 
 

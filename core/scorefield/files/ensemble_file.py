@@ -47,7 +47,7 @@ class EnsembleWriter:
 
     def __init__(self, file: h5py.File, theory: Theory, samples: int) -> None:
         self._file = file
-        chunk = (min(samples, rows_per_chunk(theory)), *theory.shape)
+        chunk = (min(samples, _rows_per_chunk(theory)), *theory.shape)
         self._fields = file.create_dataset("fields", (samples, *theory.shape), "<f4", chunks=chunk, fletcher32=True)
         self._waiting: NDArray[np.float32] = np.empty((0, *theory.shape), np.float32)
         self._written = 0
@@ -137,7 +137,7 @@ def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Recor
     """As `read_configurations`, in slices of a few chunks, so that each chunk is read and checked once."""
     with _open(path, str(path)) as (file, header):
         arrays = [file[name] for name in ("fields", "log_weight", "chain")]
-        rows = _CHUNKS_PER_SLICE * rows_per_chunk(header.theory)
+        rows = _CHUNKS_PER_SLICE * _rows_per_chunk(header.theory)
         for first in range(start - start % rows, stop, rows):
             yield pack_configurations(*(array[max(start, first) : min(stop, first + rows)] for array in arrays))
 
@@ -145,7 +145,7 @@ def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Recor
 def verify_ensemble(path: Path, name: str) -> Ensemble:
     """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
     with _open(path, name) as (file, header):
-        summary, rows = _read_summary(file, header.theory), rows_per_chunk(header.theory)
+        summary, rows = _read_summary(file, header.theory), _rows_per_chunk(header.theory)
         if not all(np.isfinite(summary[column]).all() for column in _stored_columns(file)):
             raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
         record = header.sampler
@@ -210,12 +210,12 @@ def _stored_columns(file: h5py.File) -> dict[str, str]:
 def _read_summary(file: h5py.File, theory: Theory) -> Records:
     summary, stored = np.empty(len(file["fields"]), summary_dtype(theory.shape)), _stored_columns(file)
     if stored != _COLUMNS:
-        for start in range(0, len(summary), rows := rows_per_chunk(theory)):
+        for start in range(0, len(summary), rows := _rows_per_chunk(theory)):
             summary[start : start + rows] = summarise(theory, file["fields"][start : start + rows])
     for column, location in stored.items():
         summary[column] = file[location][:]
     return summary
 
 
-def rows_per_chunk(theory: Theory) -> int:
+def _rows_per_chunk(theory: Theory) -> int:
     return max(1, _SITES_PER_CHUNK // theory.volume)

@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.ensemble import (
     INDEPENDENT,
-    ROUNDING_PER_SITE,
-    SHARE_OF_ERROR,
     Ensemble,
     Records,
     configuration_dtype,
@@ -19,17 +16,15 @@ from scorefield.ensemble import (
 )
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, check_destination
-from scorefield.files.containers import Array, check_in_file, check_stored, open_arrays
+from scorefield.files.companions import Companions, choose_key
+from scorefield.files.containers import Array, check_stored, open_arrays
 from scorefield.files.ensemble_file import is_ensemble, verify_ensemble, write_ensemble
-from scorefield.files.layout import Layout, find_layout, possible_layouts
+from scorefield.files.layout import Layout, find_layout
 from scorefield.physics.measurements import summarise
 from scorefield.specs.records import EnsembleHeader, ImportRecord
-from scorefield.specs.settings import MAX_SAMPLES, FieldName, ImportSettings
-from scorefield.specs.theory import Theory
+from scorefield.specs.settings import MAX_SAMPLES, ImportSettings
+from scorefield.specs.theory import FieldName, Theory
 
-_USUAL_KEYS = ("cfgs", "configs", "configurations", "field", "fields", "phi", "samples")
-_WEIGHT_KEYS = ("log_weight", "log_weights", "logw")
-_KEYS_SHOWN = 8
 _LARGEST_VALUE = 1e9
 
 
@@ -40,6 +35,7 @@ def import_ensemble(
     key: str | None = None,
     sample_axis: int | None = None,
     chains: int | None = None,
+    weights: str | None = None,
     discard: int = 0,
     field: FieldName = "phi",
     out: FilePath | None = None,
@@ -50,7 +46,7 @@ def import_ensemble(
     A file of our own format needs no theory, and is verified.
     """
     settings = ImportSettings(
-        theory=theory, key=key, sample_axis=sample_axis, chains=chains, discard=discard, field=field
+        theory=theory, key=key, sample_axis=sample_axis, chains=chains, weights=weights, discard=discard, field=field
     )
     if out is not None:
         check_destination(Path(out), overwrite)
@@ -102,12 +98,12 @@ class _Source:
     ) -> None:
         self._arrays, self._name, self._settings, self._theory = arrays, name, settings, theory
         self._is_stream = _is_stream(arrays, theory)
-        self._key = _choose_key(arrays, name, settings.key, theory)
+        self._key = choose_key(arrays, name, settings.key, theory)
         self._array = array = arrays[self._key]
         if array.dtype.kind != "f":
             raise InputError(f"{name} holds values of the type {array.dtype}, and a field is real floating point")
         axis = 0 if self._is_stream else settings.sample_axis
-        self._layout: Layout = find_layout(array.shape or (), theory.shape, axis, name)
+        self._layout: Layout = find_layout(array.shape, theory.shape, axis, name)
         if not 1 <= self._layout.samples <= most:
             raise InputError(f"{name} has {self._layout.samples:,} configurations, and an ensemble has 1 to {most:,}")
         check_stored(array, name)
@@ -125,82 +121,42 @@ class _Source:
             start += len(part)
 
     def measure(self) -> Records:
-        log_weights, chains = self._beside(_WEIGHT_KEYS, "f"), self._beside(("chain",), "iu")
-        if self._settings.chains and (chains is not None or self._layout.chains > 1):
+        companions = Companions(self._arrays, self._name, self._key, self._layout.samples)
+        companions.check_couplings(self._theory)
+        chains, has_axis = companions.chains(), self._layout.chains > 1
+        if self._settings.chains and (chains is not None or has_axis):
             raise InputError(f"{self._name} tells its chains apart itself: leave out the number of chains")
         summary = np.empty(self._layout.samples, summary_dtype(self._theory.shape))
         for start, fields in self.fields():
             summary[start : start + len(fields)] = summarise(self._theory, fields)
+        log_weights = companions.log_weights(self._settings.weights, self._theory.volume * summary["action_density"])
+        if has_axis and (log_weights is not None or chains is not None):
+            raise InputError(f"{self._name} has an axis of chains, so the order of the lists beside it is ambiguous")
         if log_weights is not None:
             summary["log_weight"] = log_weights
         if chains is not None:
             summary["chain"] = INDEPENDENT if (chains == INDEPENDENT).all() else np.unique_inverse(chains)[1]
-        elif self._layout.chains > 1:
+        elif has_axis:
             summary["chain"] = np.arange(len(summary)) % self._layout.chains
         elif self._settings.chains:
             summary["chain"] = _chain_numbers(summary, self._settings.chains, self._name)
-        elif np.ptp(summary["log_weight"]):
-            summary["chain"] = INDEPENDENT
         return summary
 
     def header(self, summary: Records) -> EnsembleHeader:
-        independent = summary["chain"][0] == INDEPENDENT
         record = ImportRecord(
             layout=str(self._layout),
-            chains=0 if independent else len(np.unique(summary["chain"])),
+            chains=0 if summary["chain"][0] == INDEPENDENT else len(np.unique(summary["chain"])),
+            weighted=bool(np.ptp(summary["log_weight"])),
             discarded=self._settings.discard,
             scale=self._scale,
-            log_weight_bias=self._bias_of_stream(summary) if independent and self._is_stream else None,
         )
         return EnsembleHeader(theory=self._theory, seed=None, sampler=record)
-
-    def _bias_of_stream(self, summary: Records) -> float:
-        """A stream does not carry its run's bias, so this is the most that step control allows."""
-        weights = np.exp(summary["log_weight"] - summary["log_weight"].max())
-        statistical = weights.std() / weights.mean() / math.sqrt(len(weights))
-        return float(SHARE_OF_ERROR * statistical + 2 * ROUNDING_PER_SITE * self._theory.volume)
-
-    def _beside(self, names: tuple[str, ...], kinds: str) -> NDArray[Any] | None:
-        keys = [key for name in names if (key := str(PurePosixPath(self._key).with_name(name))) in self._arrays]
-        if not keys:
-            return None
-        array, samples = self._arrays[keys[0]], self._layout.samples
-        if (
-            array.size != samples
-            or samples not in array.shape
-            or array.dtype.kind not in kinds
-            or self._layout.chains > 1
-        ):
-            raise InputError(
-                f"{keys[0]} in {self._name} is not a list of one number for each of {samples:,} configurations"
-            )
-        check_in_file(array, self._name)
-        if not np.isfinite(values := np.ravel(array[...])).all():
-            raise InputError(f"{keys[0]} in {self._name} holds values that are not finite")
-        return values
 
 
 def _is_stream(arrays: dict[str, Array], theory: Theory) -> bool:
     """Whether these are the fields of our own records, and not separate arrays of the same names."""
     dtype = configuration_dtype(theory.shape)
     return tuple(arrays) == dtype.names and getattr(arrays["chain"], "strides", None) == (dtype.itemsize,)
-
-
-def _choose_key(arrays: dict[str, Array], name: str, key: str | None, theory: Theory) -> str:
-    """The one that was asked for, or else the only one with a usual name, that fits the lattice, or at all."""
-    if key is not None:
-        candidates = [key.lstrip("/")] if key.lstrip("/") in arrays else []
-    else:
-        fitting = [each for each, array in arrays.items() if possible_layouts(array.shape or (), theory.shape)]
-        usual = [each for each in fitting or arrays if PurePosixPath(each).name.lower() in _USUAL_KEYS]
-        candidates = usual or fitting or list(arrays)
-    if len(candidates) == 1:
-        return candidates[0]
-    if not (keys := candidates or list(arrays)):
-        raise InputError(f"{name} holds no plain array")
-    shown = ", ".join(f"{each} {arrays[each].shape}" for each in keys[:_KEYS_SHOWN]) + ", …" * (len(keys) > _KEYS_SHOWN)
-    cause = "has several arrays" if key is None else f"has no array {key}"
-    raise InputError(f"{name} {cause}: give the key of the one that holds all the configurations, among {shown}")
 
 
 def _chain_numbers(summary: Records, chains: int, name: str) -> NDArray[np.intp]:

@@ -120,12 +120,11 @@ class ImportRecord(Spec):
     """The array's axes, such as `(8, 8, N)`."""
     chains: int
     """0 for independent draws."""
+    weighted: bool
     discarded: int
     """From the start of each chain."""
     scale: float
     """The factor that turned its values into φ."""
-    log_weight_bias: float | None = None
-    """Bound on the bias of ln Z, for the draws of our own stream. Other weights have no known normalisation."""
 
 
 class DrawRecord(Spec):

@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, Literal, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from scorefield.errors import validating
@@ -66,12 +65,14 @@ class ScanSettings(Sized, TrainingLength):
     @property
     def runs(self) -> list[ScanRun]:
         """Each has a seed of its own, which its sampler, size and number fix."""
+        from numpy.random import SeedSequence  # which `--help` should not wait for
+
         methods: list[Sampler] = ["hmc", "diffusion"]
         return [
             ScanRun(
                 method=method,
                 theory=self._theory(size, kappa),
-                seed=int(np.random.SeedSequence([self.seed, kind, size, number]).generate_state(1)[0]),
+                seed=int(SeedSequence([self.seed, kind, size, number]).generate_state(1)[0]),
             )
             for kind, method in enumerate(methods)
             if self.method in (method, "both")
@@ -89,9 +90,10 @@ class ScanSettings(Sized, TrainingLength):
 
     def _spaced(self, count: int) -> list[float]:
         """Rounded to about a hundredth of their distance, since they end up in tables and the names of files."""
-        inner, step = np.linspace(*self.kappa, count, retstep=True)
+        low, high = self.kappa
+        step = (high - low) / (count - 1)
         decimals = 2 - math.floor(math.log10(step))
-        return [self.kappa[0], *(round(float(kappa), decimals) for kappa in inner[1:-1]), self.kappa[1]]
+        return [low, *(round(low + number * step, decimals) for number in range(1, count - 1)), high]
 
     def _points(self, size: int) -> int:
         """Reweighting reaches about 0.4/σ to either side, with σ² the variance of Σ φ_x φ_{x+μ}. Runs lie 0.5/σ apart.

@@ -1,7 +1,7 @@
 """What can be asked for: training, sampling, HMC, a study of all three, or thermodynamic integration."""
 
 import secrets
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictBool, model_validator
 
@@ -10,7 +10,7 @@ from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.parts import DEFAULT_SCHEDULE, Eta, Grid, ScheduleName, Scheme, Solver, mode_needed
 from scorefield.specs.recipe import Recipe
 from scorefield.specs.records import MODES, Weights
-from scorefield.specs.theory import Theory
+from scorefield.specs.theory import FieldName, Theory
 
 DEFAULT_SAMPLES = 10_000
 DEFAULT_ERROR = 1e-4
@@ -21,7 +21,6 @@ _MOST_SITES_AT_ONCE = 2**26
 
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED), NOT_BOOLEAN]
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), NOT_BOOLEAN]
-FieldName = Literal["phi", "chi"]
 FlowSteps = Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN]
 
 
@@ -115,6 +114,8 @@ class ImportSettings(Spec):
     """The axis along which configurations follow each other, if the shape leaves that open."""
     chains: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
     """How many chains the array holds, interleaved or one after another; by default one."""
+    weights: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """The key of the log-weights, of the weights or of logq, or `none`; by default one with a usual name."""
     discard: Annotated[int, Field(ge=0, le=MAX_SAMPLES), NOT_BOOLEAN] = 0
     """How many configurations to drop from the start of each chain."""
     field: FieldName = "phi"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -12,6 +12,7 @@ from scorefield.specs.base import NOT_BOOLEAN, Spec
 MAX_DIMENSIONS = 4
 MAX_SITES = 2**20
 
+FieldName = Literal["phi", "chi"]
 Extent = Annotated[int, Field(ge=2), NOT_BOOLEAN]
 
 
@@ -99,6 +100,11 @@ class Theory(Spec):
 
     def __str__(self) -> str:
         return f"{'×'.join(map(str, self.shape))}, κ = {self.kappa}, λ = {self.lambda_}"
+
+
+def usual_field(g: float | None) -> FieldName:
+    """Whoever spells the theory by m² and g has fields of χ."""
+    return "phi" if g is None else "chi"
 
 
 def parse_theory(

@@ -10,8 +10,8 @@ from fastapi.responses import FileResponse, StreamingResponse
 from scorefield.errors import validating
 from scorefield.files.importing import read_any
 from scorefield.specs.results import Estimate
-from scorefield.specs.settings import FieldName, ImportSettings
-from scorefield.specs.theory import parse_theory
+from scorefield.specs.settings import ImportSettings
+from scorefield.specs.theory import FieldName, parse_theory, usual_field
 from scorefield_service.api import transfer
 from scorefield_service.api.dependencies import Offset, PageSize, TheCatalogue, TheQueue, TheSettings
 from scorefield_service.api.exports import EXPORTED, ExportFormat, export
@@ -46,6 +46,7 @@ async def upload_ensemble(
     key: Annotated[str | None, _described("key")] = None,
     sample_axis: Annotated[int | None, _described("sample_axis")] = None,
     chains: Annotated[int | None, _described("chains")] = None,
+    weights: Annotated[str | None, _described("weights")] = None,
     discard: Annotated[int, _described("discard")] = 0,
     field: Annotated[FieldName | None, _described("field")] = None,
 ) -> EnsembleEntry:
@@ -56,9 +57,14 @@ async def upload_ensemble(
     spelled = (shape, kappa, lambda_, mass_squared, g)
     with validating():
         theory = parse_theory(*spelled) if any(each is not None for each in spelled) else None
-        field = field or ("phi" if g is None else "chi")
         how = ImportSettings(
-            theory=theory, key=key, sample_axis=sample_axis, chains=chains, discard=discard, field=field
+            theory=theory,
+            key=key,
+            sample_axis=sample_axis,
+            chains=chains,
+            weights=weights,
+            discard=discard,
+            field=field or usual_field(g),
         )
     if theory:
         check_size(settings, theory)
@@ -93,10 +99,15 @@ def download_ensemble(ensemble_id: str, catalogue: TheCatalogue, queue: TheQueue
 
 @router.get("/{ensemble_id}/export", response_class=Response, responses=EXPORTED)
 async def export_ensemble(
-    ensemble_id: str, request: Request, catalogue: TheCatalogue, queue: TheQueue, format: ExportFormat = "csv"
+    ensemble_id: str,
+    request: Request,
+    catalogue: TheCatalogue,
+    queue: TheQueue,
+    format: ExportFormat = "csv",
+    reweight_to: Annotated[float | None, Query(ge=0, description="A nearby κ to give the numbers at.")] = None,
 ) -> Response:
     entry = await run_in_threadpool(transfer.finished, catalogue.ensembles, queue, ensemble_id)
-    return await export(request, entry, catalogue.ensembles.file(entry.id), format)
+    return await export(request, entry, catalogue.ensembles.file(entry.id), format, reweight_to)
 
 
 @router.get("/{ensemble_id}/configurations", response_class=StreamingResponse, responses=STREAM_RESPONSES)

@@ -8,6 +8,7 @@ from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
+from scorefield.analysis.reweighting import reweighted
 from scorefield.exports import check_fits_pyerrors, csv_text, pyerrors_bytes
 from scorefield.files.ensemble_file import load_ensemble
 from scorefield_service.schemas import EnsembleEntry
@@ -18,15 +19,18 @@ ExportFormat = Annotated[
 EXPORTED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}, "application/gzip": {}}}}
 
 
-async def export(request: Request, entry: EnsembleEntry, file: Path, form: str) -> Response:
+async def export(request: Request, entry: EnsembleEntry, file: Path, form: str, reweight_to: float | None) -> Response:
     """The analysis for pyerrors runs in another process, one at a time, so that it holds up no other request."""
     headers = {"Content-Disposition": f'attachment; filename="{entry.id}.{"csv" if form == "csv" else "json.gz"}"'}
     if form == "csv":
-        return StreamingResponse(csv_text(await run_in_threadpool(load_ensemble, file)), 200, headers, "text/csv")
+        ensemble = await run_in_threadpool(lambda: reweighted(load_ensemble(file), reweight_to))
+        return StreamingResponse(csv_text(ensemble), 200, headers, "text/csv")
     check_fits_pyerrors(entry.theory, entry.samples)
-    content = await anyio.to_process.run_sync(_for_pyerrors, file, limiter=request.app.state.export_processes)
+    content = await anyio.to_process.run_sync(
+        _for_pyerrors, file, reweight_to, limiter=request.app.state.export_processes
+    )
     return Response(content, 200, headers, "application/gzip")
 
 
-def _for_pyerrors(file: Path) -> bytes:
-    return pyerrors_bytes(load_ensemble(file))
+def _for_pyerrors(file: Path, reweight_to: float | None) -> bytes:
+    return pyerrors_bytes(load_ensemble(file), reweight_to)

@@ -7,6 +7,7 @@ import typer
 
 import scorefield
 from scorefield.files.atomic import check_destination
+from scorefield.specs.theory import usual_field
 from scorefield_service.cli import options
 from scorefield_service.cli.report import exit_if_unreliable, print_result
 
@@ -26,6 +27,7 @@ def estimate(
     key: options.Key = None,
     sample_axis: options.SampleAxis = None,
     chains: options.StoredChains = None,
+    weights: options.StoredWeights = None,
     discard: options.Discard = 0,
     field: options.FieldName = None,
     reweight_to: Annotated[float | None, typer.Option(metavar="KAPPA", help="Estimate at this nearby κ.")] = None,
@@ -49,14 +51,15 @@ def estimate(
         key=key,
         sample_axis=sample_axis,
         chains=chains,
+        weights=weights,
         discard=discard,
-        field=field or ("phi" if g is None else "chi"),
+        field=field or usual_field(g),
         out=out,
         overwrite=overwrite,
     )
     print_result(result := scorefield.estimate(ensemble, reweight_to=reweight_to), as_json)
     if csv:
-        scorefield.export_csv(ensemble, csv, overwrite=overwrite)
+        scorefield.export_csv(ensemble, csv, reweight_to=reweight_to, overwrite=overwrite)
     if pyerrors:
         scorefield.export_pyerrors(ensemble, pyerrors, reweight_to=reweight_to, overwrite=overwrite)
     exit_if_unreliable(result)

@@ -8,7 +8,7 @@ import typer
 from pydantic import BaseModel
 
 from scorefield.errors import InputError
-from scorefield.specs import parts, recipe, records, settings, theory
+from scorefield.specs import parts, recipe, records, theory
 from scorefield.specs.settings import FreeEnergySettings, HmcSettings, ImportSettings, SampleSettings, TrainSettings
 from scorefield.specs.theory import Theory
 
@@ -28,8 +28,9 @@ _IMPORT = "Another program's file"
 Key = Annotated[str | None, option(ImportSettings, "key", rich_help_panel=_IMPORT)]
 SampleAxis = Annotated[int | None, option(ImportSettings, "sample_axis", rich_help_panel=_IMPORT)]
 StoredChains = Annotated[int | None, option(ImportSettings, "chains", rich_help_panel=_IMPORT)]
+StoredWeights = Annotated[str | None, option(ImportSettings, "weights", metavar="KEY", rich_help_panel=_IMPORT)]
 Discard = Annotated[int, option(ImportSettings, "discard", rich_help_panel=_IMPORT)]
-FieldName = Annotated[settings.FieldName | None, option(ImportSettings, "field", rich_help_panel=_IMPORT)]
+FieldName = Annotated[theory.FieldName | None, option(ImportSettings, "field", rich_help_panel=_IMPORT)]
 
 Samples = Annotated[int, option(SampleSettings, "samples")]
 Seed = Annotated[int | None, option(SampleSettings, "seed")]

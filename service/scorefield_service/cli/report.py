@@ -58,7 +58,7 @@ def _title(estimate: Estimate) -> str:
     if estimate.method == "imported":
         chains = diagnostics["chains"]
         kind = {0: "independent draws", 1: "one chain"}.get(int(chains or 0), f"{chains} chains")
-        facts.append(f"read as {diagnostics['layout']}, {kind}")
+        facts.append(f"read as {diagnostics['layout']}, {kind}" + " with weights" * bool(diagnostics["weighted"]))
     return ", ".join(facts + [f"seed {estimate.seed}"] * (estimate.seed is not None))
 
 

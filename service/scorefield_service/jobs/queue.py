@@ -106,15 +106,18 @@ class JobQueue:
                 return job
             if job.status == "succeeded":
                 raise ConflictError(f"job {job_id} has already succeeded")
+            runs = [job_from(row) for row in self._jobs.where(JOBS.c.scan_id == job_id)]
             try:
                 source = self._checked_source(job.spec)
-                if job.model_id:
-                    self._catalogue.models.get(job.model_id)
-                for ensemble_id in job.all_ensemble_ids:
-                    self._catalogue.ensembles.get(ensemble_id)
+                for each in (job, *runs):
+                    if each.model_id:
+                        self._catalogue.models.get(each.model_id)
+                    for ensemble_id in each.all_ensemble_ids:
+                        self._catalogue.ensembles.get(ensemble_id)
             except NotFoundError as error:
                 raise ConflictError(f"job {job_id} needs what has been deleted: {error}") from error
-            check_room(self._settings, connection, 0, self._catalogue.free_bytes)
+            again = sum(each.status in ("failed", "cancelled") for each in (job, *runs))
+            check_room(self._settings, connection, 0, self._catalogue.free_bytes, again)
             stopped = ((JOBS.c.id == job_id) | (JOBS.c.scan_id == job_id)) & JOBS.c.status.in_(("failed", "cancelled"))
             afresh = {"status": "queued", "turn": None, "executor": None, "error": None, "ended_at": None, "crashes": 0}
             connection.execute(JOBS.update().where(stopped).values(afresh))

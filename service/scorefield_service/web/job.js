@@ -9,6 +9,7 @@ import { resultOf } from "./results.js";
 import { isActive, kindOf, METHODS, progressOf, statusOf, subjectOf } from "./words.js";
 
 const REFRESH_MILLISECONDS = 700;
+const RUNS_PER_REQUEST = 100;
 
 /** Shows a job in `parent`, and keeps it up to date until `signal` says to stop. */
 export async function showJob(parent, id, signal) {
@@ -22,6 +23,7 @@ class JobView {
   #signal;
   #fields;
   #charts;
+  #runsListedAt;
   #following = false;
   #followedToTheEnd = false;
   #reports = new Map();
@@ -122,13 +124,16 @@ class JobView {
     await Promise.all(this.#fields.map((view) => view.refresh(isActive(job), this.#signal)));
   }
 
+  /** Those that are running, and all of them once the scan has ended. */
   async #showRuns(scan) {
-    const { items } = await get(
-      `v1/jobs?scan_id=${scan.id}&limit=60${isActive(scan) ? "&status=running" : ""}`,
-      this.#signal,
-    );
-    fill(this.#runs, items.reverse().map(jobRow));
-    this.runsCard.hidden = !items.length;
+    if (!isActive(scan) && this.#runsListedAt === scan.status) return;
+    const [runs, filter] = [[], isActive(scan) ? "&status=running" : ""];
+    for (let page; !page || page.items.length === RUNS_PER_REQUEST; runs.push(...page.items)) {
+      const query = `scan_id=${scan.id}&offset=${runs.length}&limit=${RUNS_PER_REQUEST}${filter}`;
+      page = await get(`v1/jobs?${query}`, this.#signal);
+    }
+    fill(this.#runs, runs.reverse().map(jobRow));
+    [this.runsCard.hidden, this.#runsListedAt] = [!runs.length, scan.status];
   }
 
   #showFiles(job) {
@@ -136,6 +141,7 @@ class JobView {
     const file = (label, path, name) => offer(label, () => download(path, name));
     const row = (label, ...buttons) => element("div.actions", element("span", label), buttons);
     const result = () => save(new Blob([JSON.stringify(job.result, null, 2)]), `${job.kind}-${job.id}.json`);
+    const reweighted = job.spec.reweight_to == null ? "" : `&reweight_to=${job.spec.reweight_to}`;
     const ready = (this.#fields ?? []).map((view) => view.ensemble).filter((ensemble) => ensemble?.ready);
     fill(
       this.#files,
@@ -149,9 +155,9 @@ class JobView {
         const [path, stem] = [pathOf("ensembles", id), `${method}-${id}`];
         return row(
           METHODS[method],
-          file("HDF5", `${path}/file`, `${stem}.h5`),
-          file("CSV", `${path}/export?format=csv`, `${stem}.csv`),
-          file("pyerrors", `${path}/export?format=pyerrors`, `${stem}.json.gz`),
+          file(reweighted ? "HDF5, not reweighted" : "HDF5", `${path}/file`, `${stem}.h5`),
+          file("CSV", `${path}/export?format=csv${reweighted}`, `${stem}.csv`),
+          file("pyerrors", `${path}/export?format=pyerrors${reweighted}`, `${stem}.json.gz`),
         );
       }),
     );

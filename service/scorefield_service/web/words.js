@@ -34,8 +34,10 @@ export const kindOf = (job) => KINDS[job.kind] ?? job.kind;
 
 export function subjectOf({ kind, spec, result }) {
   if (kind === "scan") return `L = ${spec.sizes.join(", ")}, κ = ${spec.kappa.join(" to ")}, λ = ${spec.lambda}`;
+  const from = result?.diagnostics?.reweighted_from;
   const theory = spec.theory ?? result?.theory;
-  if (theory) return `${theory.shape.join("×")}, κ = ${theory.kappa}, λ = ${theory.lambda}`;
+  if (theory)
+    return `${theory.shape.join("×")}, κ = ${theory.kappa}, λ = ${theory.lambda}${from == null ? "" : `, reweighted from κ = ${from}`}`;
   return spec.model_id ? `of model ${spec.model_id.slice(0, 8)}` : `of ensemble ${spec.ensemble_id.slice(0, 8)}`;
 }
 
