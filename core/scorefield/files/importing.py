@@ -7,13 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import (
-    INDEPENDENT,
-    Ensemble,
-    Records,
-    configuration_dtype,
-    summary_dtype,
-)
+from scorefield.ensemble import INDEPENDENT, Ensemble, Records, configuration_dtype, summary_dtype
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, check_destination
 from scorefield.files.companions import Companions, choose_key

@@ -149,8 +149,8 @@ class HmcRun:
         self._divergences += outcome.divergent.sum()
         return None if self._trajectories % self._thinning else self._store()
 
-    @threads_for(1)  # torch's other threads would go on spinning, on the cores that the kernel needs next
     def _store(self) -> Batch:
-        fields = self.action.lattice.transform(self._chains.modes[: self.samples - self._stored])
+        with threads_for(1):  # torch's other threads would go on spinning, on the cores that are needed next
+            fields = self.action.lattice.transform(self._chains.modes[: self.samples - self._stored])
         self._stored += len(fields)
         return chain_batch(self.theory, fields)

@@ -6,8 +6,10 @@ from torch import Tensor
 
 from scorefield.ensemble import INDEPENDENT, Batch, summary_dtype
 from scorefield.physics.measurements import measure
-from scorefield.runtime import threads_for
+from scorefield.runtime import map_batches
 from scorefield.specs.theory import Theory
+
+_SITES_IN_CACHE = 2**15
 
 
 def chain_batch(theory: Theory, fields: Tensor) -> Batch:
@@ -20,9 +22,12 @@ def weighted_batch(theory: Theory, fields: Tensor, log_weights: Tensor) -> Batch
     return _batch(theory, fields, log_weight=log_weights, chain=torch.tensor(INDEPENDENT))
 
 
-@threads_for(1)
 def _batch(theory: Theory, fields: Tensor, **columns: Tensor) -> Batch:
+    parts = fields.split(len(fields) if fields.is_cuda else max(1, _SITES_IN_CACHE // theory.volume))
+    measured = map_batches(lambda part: measure(theory, part.double(), torch), parts, fields.device)
     summary = np.zeros(len(fields), summary_dtype(theory.shape))
-    for name, values in (measure(theory, fields.double(), torch) | columns).items():
+    for name in measured[0]:
+        summary[name] = np.concatenate([part[name].numpy(force=True) for part in measured])
+    for name, values in columns.items():
         summary[name] = values.numpy(force=True)
     return Batch(fields.numpy(force=True), summary)
