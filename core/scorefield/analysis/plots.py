@@ -33,6 +33,8 @@ def plot_training(study: Study, reports: Sequence[Progress]) -> "Figure":
             [each.completed for each in reports], [each.metrics[name] for each in reports], ".-", color=_DIFFUSION
         )
         axes.set(xlabel="Updates", ylabel=label)
+    panels[0].plot(study.training.updates, study.training.ess, "o", color=_DIFFUSION, label="Final model")
+    panels[0].legend(loc="lower right", frameon=False)
     panels[1].set_yscale("log")
     return figure
 

@@ -83,7 +83,8 @@ class ScanSettings(Sized, TrainingLength):
     @property
     def grid(self) -> list[float]:
         """The κ at which the curves are given."""
-        return self._spaced(1 + max(_FEWEST_INTERVALS, _INTERVALS_BETWEEN_RUNS * (self._points(max(self.sizes)) - 1)))
+        points = min(self._points(max(self.sizes)), self._points_needed(max(self.sizes)))
+        return self._spaced(1 + max(_FEWEST_INTERVALS, _INTERVALS_BETWEEN_RUNS * (points - 1)))
 
     def _theory(self, size: int, kappa: float) -> Theory:
         return Theory(shape=(size,) * self.dimensions, kappa=kappa, lambda_=self.lambda_)
@@ -96,12 +97,17 @@ class ScanSettings(Sized, TrainingLength):
         return [low, *(round(low + number * step, decimals) for number in range(1, count - 1)), high]
 
     def _points(self, size: int) -> int:
+        return self.points or self._points_needed(size)
+
+    def _points_needed(self, size: int) -> int:
         """Reweighting reaches about 0.4/σ to either side, with σ² the variance of Σ φ_x φ_{x+μ}. Runs lie 0.5/σ apart.
 
-        Near the transition σ²/V is about D²/λ, twice the mean field's value, and at large λ no more than 10.
+        Near the transition σ²/V is about D²/λ, twice the mean field's value, and at large λ no more than 10. Well
+        inside the symmetric phase it is under a Gaussian's 2D²/K_0².
         """
-        spread = math.sqrt(size**self.dimensions * (self.dimensions**2 / max(self.lambda_, 1e-3) + 10))
-        return self.points or 1 + math.ceil(2 * spread * (self.kappa[1] - self.kappa[0]))
+        curvature = max(0, 2 - 4 * self.lambda_ - 4 * self.dimensions * self.kappa[1])
+        variance = self.dimensions**2 / max(self.lambda_, curvature**2 / 2, 1e-6) + 10
+        return 1 + math.ceil(2 * math.sqrt(size**self.dimensions * variance) * (self.kappa[1] - self.kappa[0]))
 
 
 class RunOutcome(ScanRun):
