@@ -1,6 +1,7 @@
 """How often estimates are refused, and how often accepted ones lie within 2σ of the truth. Prints Markdown."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -130,15 +131,17 @@ def judge(group: Group, seeds: range) -> tuple[list[str], bool]:
 
 def main(
     runs: int = 100,
-    first_seed: Annotated[int, typer.Option(help="The checks were tuned on seeds below the default.")] = 5000,
-    extent: Annotated[list[int] | None, typer.Option(help="Only the groups of this L.")] = None,
+    first_seed: Annotated[int, typer.Option(help="Checks and errors were tuned on lower seeds.")] = 6000,
+    only: Annotated[
+        str, typer.Option(help="A regular expression for the sampler and theory of the groups to run.")
+    ] = "",
 ) -> None:
     """Exit with 1 if a group misses."""
     print("| Sampler | Theory | Samples | Refused | Within 2σ | Allowed | Worst z | Truth's error |")
     print("| --- " * 8 + "|")
     misses = []
     for group in groups():
-        if not extent or group.theory.shape[0] in extent:
+        if re.search(only, f"{group.name} {group.theory}"):
             cells, passed = judge(group, range(first_seed, first_seed + runs))
             print(f"| {' | '.join(cells)} |", flush=True)
             misses += [] if passed else [f"{group.name} at {group.theory}"]

@@ -115,4 +115,6 @@ def _as_one_replica(observable: "Obs", name: str) -> "Obs":
 def _free_energy_density(value: float, mean: Averages, bias: float, volume: int, name: str) -> "Obs":
     from pyerrors import Obs, cov_Obs
 
-    return Obs([value - (mean.weights - 1) / volume], [name]) + cov_Obs(0.0, (bias / volume) ** 2, f"{name}_integrator")
+    return Obs([value - mean.allowance * (mean.weights - 1) / volume], [name]) + cov_Obs(
+        0.0, (bias / volume) ** 2, f"{name}_integrator"
+    )

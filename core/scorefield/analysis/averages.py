@@ -1,13 +1,14 @@
 """From a value for each configuration to its expectation and error, for chains and weighted draws alike."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.analysis.chains import chain_indices, mean_of
-from scorefield.analysis.weights import relative_weights
+from scorefield.analysis.weights import error_allowance, relative_weights
 from scorefield.ensemble import INDEPENDENT, Floats, Records
 from scorefield.specs.results import Measured
 
@@ -43,9 +44,13 @@ class Averages:
         """The S of the Γ-method, where 0 tells pyerrors that draws are independent."""
         return 0 if self.independent else 2
 
+    @cached_property
+    def allowance(self) -> float:
+        return error_allowance(self.weights)
+
     def __call__(self, values: Floats) -> "Obs":
         value = np.mean(self.weights * values)
-        series = value + self.weights * (values - value)
+        series = value + self.allowance * self.weights * (values - value)
         return mean_of([series[rows] for rows in self.replicas])
 
     def measured(self, observable: "Obs") -> Measured:

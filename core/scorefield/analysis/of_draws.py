@@ -4,7 +4,14 @@ import math
 
 from scorefield.analysis.chains import SHORTEST_SERIES
 from scorefield.analysis.findings import FEWEST_EFFECTIVE, Findings
-from scorefield.analysis.weights import effective_share, pareto_shape, relative_weights, tail_of, upper_width
+from scorefield.analysis.weights import (
+    effective_share,
+    error_allowance,
+    pareto_shape,
+    relative_weights,
+    tail_of,
+    upper_width,
+)
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import DrawRecord
 from scorefield.specs.results import Measured
@@ -57,7 +64,7 @@ def free_energy_density(ensemble: Ensemble, bias: float) -> Measured:
     """f = −ln⟨w⟩/V. For a nearly perfect model, the integrator and rounding are all of its error."""
     log_weights, volume = ensemble.summary["log_weight"], ensemble.header.theory.volume
     weights = relative_weights(log_weights)
-    statistical = weights.std(ddof=1) / weights.mean() / math.sqrt(len(weights))
+    statistical = error_allowance(weights) * weights.std(ddof=1) / weights.mean() / math.sqrt(len(weights))
     return Measured(
         value=-(log_weights.max() + math.log(weights.mean())) / volume, error=math.hypot(statistical, bias) / volume
     )

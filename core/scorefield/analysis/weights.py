@@ -8,6 +8,8 @@ from scorefield.ensemble import Floats
 from scorefield.errors import InputError
 
 _WIDEST = 10.0
+_LARGEST_ALLOWANCE = 0.2
+"""Weights that would need more are refused."""
 
 
 def relative_weights(log_weights: Floats) -> Floats:
@@ -36,6 +38,14 @@ def upper_width(weights: Floats) -> float:
     """The σ of a normal law through the quantiles 75% and 97.5% of ln w, up to 10. Small weights do no harm."""
     lower, upper = np.quantile(weights, [0.75, 0.975])
     return min(math.log(upper / lower) / (1.960 - 0.674), _WIDEST) if lower > 1e-300 else _WIDEST
+
+
+def error_allowance(weights: Floats) -> float:
+    """The factor by which errors are widened, since a run that has missed the largest weights finds them too small.
+
+    For log-normal weights the variance of a mean is known to √((exp(4σ²) − 1)/N). Twice that makes up for it.
+    """
+    return 1 + min(2 * math.sqrt(math.expm1(4 * upper_width(weights) ** 2) / len(weights)), _LARGEST_ALLOWANCE)
 
 
 def tail_of(weights: Floats) -> Floats:
