@@ -23,7 +23,7 @@ def seconds_per_draw(model: scorefield.Model) -> float:
         ends.append(time.perf_counter())
         sizes.append(len(batch))
 
-    samples = max(SITES // model.theory.volume, 16 * model.diffusion.batch_size)
+    samples = max(SITES // model.theory.volume, 16 * model.diffusion.flow_batch_size)
     scorefield.sample(model, samples, steps=STEPS, seed=1, on_batch=note)
     return (ends[-1] - ends[0]) / sum(sizes[1:])
 

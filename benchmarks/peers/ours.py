@@ -2,12 +2,9 @@
 
 import time
 
-import torch
-
 import scorefield
 from benchmarks.peers.outcome import Outcome, critical
 from benchmarks.reference import REFERENCE
-from scorefield.diffusion.sines import sines_and_cosines
 
 
 def _outcome(
@@ -21,9 +18,9 @@ def _outcome(
 
 
 def flow(extent: int, samples: int, seed: int, device: str) -> Outcome:
-    """Choosing the steps counts as sampling."""
+    """Choosing the steps counts as sampling. The shortest of trainings compiles all that a long one needs."""
     started = time.perf_counter()
-    sines_and_cosines(torch.zeros(1, device=device))
+    scorefield.train(critical(extent), updates=2, seed=seed, device=device)
     compiling = time.perf_counter() - started
     model = scorefield.train(critical(extent), seed=seed, device=device)
     ensemble = scorefield.sample(model, samples, seed=seed)

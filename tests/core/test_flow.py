@@ -1,21 +1,24 @@
 """The network, the flow and the prior, untrained: the density must be exact whatever the weights."""
 
+import dataclasses
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from scorefield import Theory
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.prior import ZeroModePrior
 from scorefield.diffusion.score import Diffusion
+from scorefield.diffusion.spectral import Coefficients
 from scorefield.diffusion.target import blend
 from scorefield.physics.action import Action
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import Architecture
-from tests.theories import CPU, normal, theories
+from tests.theories import CPU, normal, shapes, theories
 
 
 def random_diffusion(theory):
@@ -40,6 +43,36 @@ def test_the_divergence_matches_autograd(theory, log_sigma):
     value, divergence = coefficients.with_divergence(modes)
     torch.testing.assert_close(value, coefficients(modes))
     torch.testing.assert_close(divergence.squeeze(), jacobian.reshape(theory.volume, -1).trace())
+
+
+@given(shapes, st.integers(1, 40), st.floats(-3, 2))
+@example((16, 16), 35, 0.0)
+@example((72, 78), 9, 0.0)
+@example((11, 8, 12), 1, 0.0)
+@settings(max_examples=30)
+def test_the_compiled_loop_matches_torch_in_double_precision(shape, count, log_sigma):
+    network = random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1)).network
+    level, modes = torch.tensor([log_sigma]), normal(1, count, *shape).float()
+    exact = network(level.double())
+    muted = {name: 0 * getattr(exact, name) for name in ("filter_linear", "zero_amplitude")}  # torch's part either way
+    exact = dataclasses.replace(exact, **muted, weight_in=4 * exact.weight_in)
+    single = Coefficients(
+        exact.lattice, *(getattr(exact, field.name).float() for field in dataclasses.fields(exact)[1:])
+    )
+    with patch("scorefield.diffusion.compiled._SMALLEST_VOLUME", 0), torch.no_grad():
+        assert single._plan
+        value, divergence = single.with_divergence(modes)
+    expected_value, expected_divergence = exact.with_divergence(modes.double())
+    assert (value - expected_value).abs().max() < 1e-5 * expected_value.abs().max()
+    assert (divergence - expected_divergence).abs().max() < 1e-5 * math.prod(shape) * exact._gain.abs().sum()
+
+
+def test_a_compiled_flow_gives_the_draws_and_densities_of_torchs():
+    diffusion, noise = random_diffusion(Theory(shape=(12, 16), kappa=0.25, lambda_=0.1)), normal(300, 12, 16)
+    expected = Flow(diffusion, 16).draw(noise)
+    assert diffusion.float().flow_batch_size > diffusion.batch_size
+    found = Flow(diffusion, 16).draw(noise.float())
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0, check_dtype=False)
 
 
 @pytest.mark.parametrize(

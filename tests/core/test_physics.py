@@ -97,8 +97,11 @@ def test_a_device_that_is_not_there_is_refused(name, cause):
 @pytest.mark.parametrize("shape", [(131,), (72, 72), (3, 66, 67)])
 def test_a_large_lattices_transform_is_hartleys_and_so_is_its_gradient(shape):
     lattice, fields = Lattice(shape, CPU), normal(2, *shape).requires_grad_()
-    spectrum, modes = torch.fft.fftn(fields, dim=lattice.axes, norm="ortho"), lattice.transform(fields)
-    torch.testing.assert_close(modes, spectrum.real - spectrum.imag)
+    expected, modes = fields, lattice.transform(fields)
+    for axis in lattice.axes:
+        spectrum = torch.fft.fft(expected, dim=axis, norm="ortho")
+        expected = spectrum.real - spectrum.imag
+    torch.testing.assert_close(modes, expected)
     torch.testing.assert_close(torch.autograd.grad(modes.square().sum() / 2, fields)[0], fields)
 
 

@@ -16,6 +16,7 @@ from scorefield.benchmark.metrics import timed
 from scorefield.benchmark.tables import Cell, combinations, grouped, having, mean, table
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.model import Model
+from scorefield.diffusion.sampling import noise_for
 from scorefield.ensemble import Batch
 from scorefield.errors import NumericalError
 from scorefield.parts.ode import ODE_SOLVERS
@@ -102,12 +103,14 @@ def _by_path(model: Model, scheme: Scheme, seed: int) -> Figures:
 
 def _rate(model: Model, scheme: Scheme, steps: int, draws: int, seed: int) -> Figures:
     """A shared machine's speed drifts, so each batch is timed against a yardstick that runs right after it."""
-    size, ratios, yardsticks = model.diffusion.batch_size, list[float](), list[float]()
-    flow, started = Flow(model.diffusion, _YARDSTICK_STEPS), time.perf_counter()
+    size, ratios, yardsticks = model.diffusion.flow_batch_size, list[float](), list[float]()
+    flow = Flow(model.diffusion, _YARDSTICK_STEPS)
+    noise = torch.from_numpy(noise_for(model.theory, seed, 0, size)).to(flow.lattice.device)
+    started = time.perf_counter()
 
     def time_both(batch: Batch) -> None:
         nonlocal started
-        seconds, noise = time.perf_counter() - started, torch.from_numpy(batch.fields).to(flow.lattice.device)
+        seconds = (time.perf_counter() - started) / len(batch)
         yardsticks.append(timed(lambda: flow.draw(noise)[1])[1])
         ratios.append(seconds / yardsticks[-1])
         started = time.perf_counter()
@@ -121,7 +124,7 @@ def _rate(model: Model, scheme: Scheme, steps: int, draws: int, seed: int) -> Fi
         "steps": steps,
         "ess": ess,
         "draws": samples,
-        "effective_per_yardstick": ess * size / statistics.median(ratios[1:]),
+        "effective_per_yardstick": ess / statistics.median(ratios[1:]),
         "yardstick_seconds": statistics.median(yardsticks),
     }
 

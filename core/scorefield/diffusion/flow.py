@@ -74,6 +74,6 @@ class Flow:
 
     def _integrate(self, modes: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
         batches = map_batches(
-            lambda batch: self._solve(batch[None], sigmas), modes.split(self.diffusion.batch_size), modes.device
+            lambda batch: self._solve(batch[None], sigmas), modes.split(self.diffusion.flow_batch_size), modes.device
         )
         return torch.cat([end for end, _ in batches], 1)[0], torch.cat([change for _, change in batches], 1)[0]

@@ -28,5 +28,5 @@ def noise_with(zero_modes: Tensor, lattice: Lattice, generator: torch.Generator)
 def probe(diffusion: Diffusion, draws: int, width: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """The zero mode's noise, of the given width, and ln w of the flow's draws from there; no fields are kept."""
     flow, normal = Flow(diffusion, PROBE_STEPS), width * stratified_normal(draws, generator)
-    batches = (noise_with(batch, flow.lattice, generator) for batch in normal.split(diffusion.batch_size))
+    batches = (noise_with(batch, flow.lattice, generator) for batch in normal.split(diffusion.flow_batch_size))
     return normal, torch.cat([flow.weigh(noise)[1] for noise in batches])

@@ -61,7 +61,8 @@ class SamplingRun:
     @property
     def _size(self) -> int:
         diffusion = self._model.diffusion
-        return diffusion.batch_size * (batches_at_once(diffusion.variances.device) if self._scheme.mode == "ode" else 1)
+        flows = diffusion.flow_batch_size * batches_at_once(diffusion.variances.device)
+        return flows if self._scheme.mode == "ode" else diffusion.batch_size
 
     @property
     def done(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from scorefield.diffusion.compiled import compiled_plan
 from scorefield.diffusion.prior import ZeroModePrior
 from scorefield.diffusion.spectral import SpectralNetwork
 from scorefield.diffusion.unet import UNet
@@ -88,6 +89,14 @@ class Diffusion(nn.Module):
         """How many fields to draw at once."""
         lattice = self.action.lattice
         return max(1, _SITES_PER_BATCH[self.architecture.network][lattice.device.type] // lattice.volume)
+
+    @property
+    def flow_batch_size(self) -> int:
+        """More where the flow is compiled, as that loop goes through a batch in blocks."""
+        plan = self.architecture.network == "spectral" and compiled_plan(
+            self.action.lattice, self.architecture.channels
+        )
+        return max(2 * self.batch_size, plan.lanes) if plan else self.batch_size
 
     def velocity(self, sigma: Tensor) -> Any:
         """The flow's dz/d ln σ at σ (T,), as a function of z like N."""

@@ -6,11 +6,12 @@ numba compiles the loop on its first use, in under a second, and needs no compil
 import math
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from scorefield.physics.butterflies import compiled
 
 _HALF, _ONE, _FOUR, _OVER_PI = map(np.float32, (0.5, 1, 4, 1 / math.pi))
 _PI_HEAD, _PI_TAIL = np.float32(3.140625), np.float32(math.pi - 3.140625)
@@ -26,18 +27,22 @@ def _fit(function: np.ufunc, first_power: int) -> tuple[np.float32, ...]:
 _SINE, _COSINE = _fit(np.sin, 1), _fit(np.cos, 0)
 
 
-@numba.njit(fastmath={"contract"}, nogil=True)
+@compiled
+def sine_and_cosine(phase: np.float32) -> tuple[np.float32, np.float32]:
+    """With no branch in it, a loop over this becomes vector instructions. It is right to 2·10⁻⁷."""
+    half_turns = np.rint(phase * _OVER_PI)
+    rest = phase - half_turns * _PI_HEAD - half_turns * _PI_TAIL
+    sign = _ONE - _FOUR * abs(_HALF * half_turns - np.rint(_HALF * half_turns))
+    square, sine, cosine = rest * rest, _SINE[0], _COSINE[0]
+    for term in range(1, 5):
+        sine, cosine = sine * square + _SINE[term], cosine * square + _COSINE[term]
+    return sign * (rest + rest * square * sine), sign * (_ONE + square * cosine)
+
+
+@compiled
 def _fill(phases: NDArray[np.float32], sines: NDArray[np.float32], cosines: NDArray[np.float32]) -> None:
-    """With no branch in it, this becomes vector instructions. It is right to 2·10⁻⁷."""
     for index in range(len(phases)):
-        half_turns = np.rint(phases[index] * _OVER_PI)
-        rest = phases[index] - half_turns * _PI_HEAD - half_turns * _PI_TAIL
-        sign = _ONE - _FOUR * abs(_HALF * half_turns - np.rint(_HALF * half_turns))
-        square, sine, cosine = rest * rest, _SINE[0], _COSINE[0]
-        for term in range(1, 5):
-            sine, cosine = sine * square + _SINE[term], cosine * square + _COSINE[term]
-        sines[index] = sign * (rest + rest * square * sine)
-        cosines[index] = sign * (_ONE + square * cosine)
+        sines[index], cosines[index] = sine_and_cosine(phases[index])
 
 
 class _SinesAndCosines(torch.autograd.Function):

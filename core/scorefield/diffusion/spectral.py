@@ -16,8 +16,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from scorefield.diffusion.compiled import compiled_plan, filtered_units
 from scorefield.diffusion.sines import sines_and_cosines
 from scorefield.parts.learning import perceptron
+from scorefield.physics.butterflies import Plan
 from scorefield.physics.lattice import Lattice
 from scorefield.specs.records import Architecture
 
@@ -50,25 +52,27 @@ class Coefficients:
         return self.value(modes, self.activations(modes))
 
     def with_divergence(self, modes: Tensor) -> tuple[Tensor, Tensor]:
-        activations = self.activations(modes)
-        return self.value(modes, activations), self.divergence(activations)
+        """N(z), and its divergence as (T, B) in float64."""
+        if torch.is_grad_enabled() or not self._plan:
+            activations = self.activations(modes)
+            return self.value(modes, activations), self.divergence(activations)
+        parts = self.filter_in, self.filter_out, self.weight_in, self.weight_out, self._gain[..., 0]
+        filtered, cosines = filtered_units(self._plan, modes[0].flatten(1), *(part[0] for part in parts))
+        zero = self._zero_units(modes)
+        return self._add_rest(filtered[None], modes, self._zero_value(zero)), cosines + self._rest_of_divergence(zero)
 
     def activations(self, modes: Tensor) -> Activations:
-        zero = torch.tanh(self.lattice.zero_mode(modes)[..., None] * self.zero_slope[:, None])
-        return Activations(*sines_and_cosines(self.weight_in @ self._to_sites(modes, self.filter_in)), zero)
+        phases = self.weight_in @ self._to_sites(modes, self.filter_in)
+        return Activations(*sines_and_cosines(phases), self._zero_units(modes))
 
     def value(self, modes: Tensor, activations: Activations) -> Tensor:
-        zero = (activations.zero * self.zero_amplitude[:, None]).sum(-1)
-        return self._to_modes(self.weight_out @ activations.sines, self.filter_out, modes, zero)
+        filtered = self._to_modes(self.weight_out @ activations.sines, self.filter_out)
+        return self._add_rest(filtered, modes, self._zero_value(activations.zero))
 
     def divergence(self, activations: Activations) -> Tensor:
         """Σ_k ∂N_k/∂z_k, as (T, B) in float64. The site-wise layer gives Σ_j g_j Σ_x cos(W₁h)_{j,x}."""
         cosines: Tensor = activations.cosines.unflatten(2, (-1, self.lattice.volume)).sum(-1)
-        return (
-            (self._gain * cosines).sum(1, dtype=torch.float64)
-            + self.filter_linear.sum(-1, keepdim=True, dtype=torch.float64)
-            + ((1 - activations.zero.square()) * (self.zero_slope * self.zero_amplitude)[:, None]).sum(-1)
-        )
+        return (self._gain * cosines).sum(1, dtype=torch.float64) + self._rest_of_divergence(activations.zero)
 
     def pull_back(self, covector: Tensor, activations: Activations) -> Tensor:
         """The gradient in z of covector·N + ∇·N: (T, B, *shape) → (T, B, *shape)."""
@@ -77,7 +81,7 @@ class Coefficients:
         slope = self.zero_slope[:, None]
         zero = (1 - zero.square()) * slope * (self.lattice.zero_mode(covector)[..., None] - 2 * slope * zero)
         channels = self.weight_in.mT @ units.addcmul_(self._gain, sines, value=-1)
-        return self._to_modes(channels, self.filter_in, covector, (zero * self.zero_amplitude[:, None]).sum(-1))
+        return self._add_rest(self._to_modes(channels, self.filter_in), covector, self._zero_value(zero))
 
     def unbind(self) -> list["Coefficients"]:
         """One for each noise level."""
@@ -99,16 +103,36 @@ class Coefficients:
         overlap = self.filter_out @ self.filter_in.mT / self.lattice.volume
         return (self.weight_out.mT @ overlap * self.weight_in).sum(-1, keepdim=True)
 
+    @cached_property
+    def _plan(self) -> Plan | None:
+        """Where the compiled loop applies."""
+        levels, channels, _ = self.filter_in.shape
+        return compiled_plan(self.lattice, channels) if levels == 1 and self.filter_in.dtype == torch.float32 else None
+
+    def _zero_units(self, modes: Tensor) -> Tensor:
+        return torch.tanh(self.lattice.zero_mode(modes)[..., None] * self.zero_slope[:, None])
+
+    def _zero_value(self, units: Tensor) -> Tensor:
+        return (units * self.zero_amplitude[:, None]).sum(-1)
+
+    def _rest_of_divergence(self, zero_units: Tensor) -> Tensor:
+        """That of the linear filter and of the zero mode's units."""
+        zero = ((1 - zero_units.square()) * (self.zero_slope * self.zero_amplitude)[:, None]).sum(-1)
+        return self.filter_linear.sum(-1, keepdim=True, dtype=torch.float64) + zero
+
     def _to_sites(self, modes: Tensor, filters: Tensor) -> Tensor:
         """(T, C, B·V): with channels outermost, the site-wise layer is one matrix product per noise level."""
         return self._transform(filters[:, :, None] * modes.flatten(2)[:, None]).flatten(2)
 
-    def _to_modes(self, channels: Tensor, filters: Tensor, modes: Tensor, zero: Tensor) -> Tensor:
-        """The sum of the filtered channels, of the linear filter on `modes`, and of `zero` in the zero mode."""
-        filtered = self._transform(channels.unflatten(2, (modes.shape[1], -1))) * filters[:, :, None]
-        result = filtered.sum(1).addcmul_(modes.flatten(2), self.filter_linear[:, None])
-        result[..., 0] += zero
-        return result.view(modes.shape)
+    def _to_modes(self, channels: Tensor, filters: Tensor) -> Tensor:
+        """The sum of the filtered channels: (T, C, B·V) → (T, B, V)."""
+        return (self._transform(channels.unflatten(2, (-1, self.lattice.volume))) * filters[:, :, None]).sum(1)
+
+    def _add_rest(self, filtered: Tensor, modes: Tensor, zero: Tensor) -> Tensor:
+        """Add, in place, the linear filter on `modes`, and `zero` in the zero mode."""
+        filtered.addcmul_(modes.flatten(2), self.filter_linear[:, None])
+        filtered[..., 0] += zero
+        return filtered.view(modes.shape)
 
     def _transform(self, flat: Tensor) -> Tensor:
         return self.lattice.transform(flat.unflatten(-1, self.lattice.shape)).view(flat.shape)

@@ -15,10 +15,9 @@ _MOST_PRODUCTS_PER_SITE = 128
 class Lattice:
     """Sites, modes, and the transform between them, on one device.
 
-    Modes are those of the orthonormal Hartley transform, with kernel (cos + sin)(k·x)/√V: on a small lattice along
-    each axis in turn, and on a large one along all at once. Either diagonalises whatever depends on k through p̂²
-    alone, as the Fourier transform does. But it is real and its own inverse, so modes have the shape and dtype of
-    fields, and each is one real degree of freedom.
+    Modes are those of the orthonormal Hartley transform, with kernel (cos + sin)(kx)/√L along each axis in turn. It
+    diagonalises whatever depends on k through p̂² alone, as the Fourier transform does. But it is real and its own
+    inverse, so modes have the shape and dtype of fields, and each is one real degree of freedom.
 
     Attributes:
         axes: The lattice's axes in a batch of fields (..., *shape).
@@ -105,13 +104,13 @@ class _HartleyByFft(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, values: Tensor, axes: tuple[int, ...]) -> Tensor:
-        """Re F − Im F at k is Re F + Im F at −k, so the half of F that a real FFT gives is enough."""
+        """Along one axis it is ((1 + i) F_k + (1 − i) F_−k)/2. Along the last, F_−k is the conjugate of F_k."""
         context.axes, half = axes, torch.fft.rfftn(values, dim=axes, norm="ortho")
-        inner = half[..., 1 : (values.shape[-1] + 1) // 2]
-        mirrored = (inner.real + inner.imag).flip(axes)
         for axis in axes[:-1]:
-            mirrored = mirrored.roll(1, axis)
-        return torch.cat([half.real - half.imag, mirrored], -1)
+            opposite = -torch.arange(values.shape[axis], device=values.device) % values.shape[axis]
+            half = half.index_select(axis, opposite).mul_(0.5 - 0.5j).add_(half, alpha=0.5 + 0.5j)
+        inner = half[..., 1 : (values.shape[-1] + 1) // 2]
+        return torch.cat([half.real - half.imag, (inner.real + inner.imag).flip(-1)], -1)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
