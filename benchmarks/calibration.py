@@ -96,15 +96,17 @@ def crossing(samples: int, seed: int) -> Numbers:
 
 
 def groups() -> Iterator[Group]:
-    for extent, kappa in itertools.product((4, 8, 16), (0.25, 0.2705, 0.28)):
-        yield by_hmc(square(extent, kappa), 10_000)
+    papers = [square(extent, kappa) for extent, kappa in itertools.product((4, 8, 16), (0.25, 0.2705, 0.28))]
+    for theory in papers:
+        yield by_hmc(theory, 10_000)
     yield by_hmc(STRONG, 2000)
     yield by_hmc(CRITICAL, 10_000, sampled_at=0.2672)
-    for theory in (square(4, 0.28), CRITICAL, square(16, 0.2705)):
+    for theory in papers:
         yield by_model(theory, None, 10_000)
-    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 40), (STRONG, 150), (STRONG, 400)):
+    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 40), (STRONG, 400), (STRONG, 700)):
         yield by_model(theory, updates, 5000)
     yield by_model(CRITICAL, 20, 2000, with_hmc=True)
+    yield by_model(STRONG, 150, 2000, with_hmc=True)
     yield by_model(CRITICAL, 100, 2000, with_hmc=False)
     yield Group("Crossing with 4×4, by HMC", CRITICAL, 4000, crossing, partial(crossing, TRUTH_SAMPLES // 2, 1))
 

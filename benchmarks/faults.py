@@ -28,6 +28,7 @@ from scorefield_service.schemas import Job
 THEORY = scorefield.Theory(shape=(6, 6), kappa=0.2705, lambda_=0.022)
 UPDATES, DRAWS, CHAINED, THINNING, STUDIED = 400, 30_000, 2000, 25, 3000
 ERROR = 0.1
+SIZES, KAPPA = (4, 6), (0.266, 0.27)
 SEEDS = (1, 2)
 WORKER_TIMEOUT = 4
 
@@ -119,7 +120,7 @@ class Cluster:
         """Only jobs that no other waits for, since those would rightly fail."""
         self._victim()
         for job in self.client.jobs(status="running").items:
-            if job.kind in ("sample", "study", "free_energy"):
+            if job.kind in ("sample", "chain", "study", "free_energy", "scan"):
                 with suppress(ServiceError):  # it has just succeeded
                     self.client.cancel(job.id)
                     time.sleep(self._chance.uniform(0, 1.5))
@@ -134,7 +135,7 @@ class Cluster:
 
 
 def submit_round(client: Client, seed: int) -> list[Job]:
-    """One job of each kind, two of which wait for others."""
+    """One job of each kind, four of which wait for others."""
     given = {"theory": THEORY, "seed": seed}
     train = client.submit({"kind": "train", "updates": UPDATES, **given})
     hmc = client.submit({"kind": "hmc", "samples": CHAINED, "thinning": THINNING, **given})
@@ -142,6 +143,8 @@ def submit_round(client: Client, seed: int) -> list[Job]:
         train,
         hmc,
         client.submit({"kind": "sample", "model_id": train.model_id, "samples": DRAWS, "seed": seed}),
+        client.submit({"kind": "chain", "model_id": train.model_id, "samples": CHAINED, "seed": seed}),
+        client.submit({"kind": "scan", "sizes": SIZES, "kappa": KAPPA, "lambda": THEORY.lambda_, "seed": seed}),
         client.submit({"kind": "estimate", "ensemble_id": hmc.ensemble_id, "seed": seed}),
         client.submit({"kind": "study", "updates": UPDATES // 2, "samples": STUDIED, **given}),
         client.submit({"kind": "free_energy", "error": ERROR, **given}),
@@ -168,11 +171,14 @@ def undisturbed(folder: Path, seed: int) -> dict[str, tuple[Any, list[Path]]]:
     model = scorefield.train(THEORY, updates=UPDATES, out=folder / "model", **given)
     draws = scorefield.sample(model, DRAWS, seed=seed, out=folder / "draws")
     chains = scorefield.run_hmc(THEORY, CHAINED, thinning=THINNING, out=folder / "chains", **given)
+    chain = scorefield.run_chain(model, CHAINED, seed=seed, out=folder / "chain")
     study = scorefield.run_study(THEORY, STUDIED, updates=UPDATES // 2, out=folder, **given)
     return {
         "train": (model.training, [folder / "model"]),
         "sample": (scorefield.estimate(draws), [folder / "draws"]),
         "hmc": (scorefield.estimate(chains), [folder / "chains"]),
+        "chain": (scorefield.estimate(chain), [folder / "chain"]),
+        "scan": (scorefield.run_scan(SIZES, KAPPA, THEORY.lambda_, **given), []),
         "estimate": (scorefield.estimate(chains), []),
         "free_energy": (scorefield.free_energy(THEORY, ERROR, **given), []),
         "study": (study, [folder / name for name in ("model.safetensors", "diffusion.h5", "hmc.h5")]),

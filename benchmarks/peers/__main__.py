@@ -29,6 +29,7 @@ COLUMNS = (
 
 def main(
     contest: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(CONTESTS)}; by default all.")] = None,
+    rounds: Annotated[int, typer.Option(help="The two take turns, and each keeps its best.")] = 2,
     seed: int = 1,
     device: Annotated[str, typer.Option(help="cpu, or cuda with JAX's CUDA plugin installed.")] = "cpu",
 ) -> None:
@@ -39,7 +40,11 @@ def main(
     for name in contest or CONTESTS:
         sampler, peer, extent, samples, floor, told = CONTESTS[name]
         shared = {"extent": extent, "samples": samples, "seed": seed}
-        theirs, ours = apart(f"with_{peer}", sampler, **shared, **told), apart("ours", sampler, **shared, device=device)
+        turns = [
+            (apart(f"with_{peer}", sampler, **shared, **told), apart("ours", sampler, **shared, device=device))
+            for _ in range(rounds)
+        ]
+        theirs, ours = (max(side, key=lambda turn: turn[0].rate) for side in zip(*turns, strict=True))
         for label, (outcome, megabytes) in ((peer, theirs), (f"scorefield {sampler}", ours)):
             cells = [
                 extent,

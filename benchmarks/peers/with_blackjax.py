@@ -17,7 +17,7 @@ from scorefield.analysis.chains import autocorrelation_time
 
 INTEGRATORS = {"velocity_verlet": 0.75, "mclachlan": 0.85}
 """And the acceptance that each is tuned to."""
-LENGTHS_OVER_EXTENT = (0.2, 0.3, 0.45, 0.65)
+LENGTHS_OVER_EXTENT = (0.13, 0.2, 0.3, 0.45, 0.65)
 TRAJECTORIES = 20
 """In one compiled call."""
 
@@ -82,7 +82,7 @@ def hmc(extent: int, samples: int, seed: int, counts: tuple[int, ...], trial_len
     count = min(counts, key=seconds_per_chain)
     for integrator, target in INTEGRATORS.items():
         chains = Chains(extent, count, integrator, seed, compiler)
-        step_size = chains.tuned_step_size(target, extent * LENGTHS_OVER_EXTENT[0])
+        step_size = chains.tuned_step_size(target, extent * LENGTHS_OVER_EXTENT[1])
         for length in (extent * share for share in LENGTHS_OVER_EXTENT):
             _, series, seconds = chains.run(math.ceil(trial_length / TRAJECTORIES), step_size, length)
             trials.append((effective_samples(series) / seconds, integrator, step_size, length, chains))
