@@ -1,6 +1,7 @@
 """How often estimates are refused, and how often accepted ones lie within 2σ of the truth. Prints Markdown."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from functools import cache, lru_cache, partial
 from typing import Annotated
 
 import numpy as np
+import torch
 import typer
 from scipy.stats import binom
 
@@ -15,6 +17,8 @@ import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import Ensemble, Measured, Theory
 from scorefield.analysis.estimates import z_score
+from scorefield.diffusion.flow import Flow
+from scorefield.diffusion.sampling import noise_for
 
 Numbers = dict[str, Measured]
 RUNS_PER_MODEL = 25
@@ -26,6 +30,8 @@ def square(extent: int, kappa: float, lambda_: float = 0.022) -> Theory:
 
 
 CRITICAL, BROKEN, STRONG = square(8, 0.2705), square(8, 0.28), square(16, 0.3307, 0.5)
+NEARLY_FREE = square(16, 0.25)
+"""Its weights are so even that single precision limits the free energy of a long run."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,18 @@ def truth_by_hmc(theory: Theory) -> Numbers:
 @cache
 def truth_with_free_energy(theory: Theory) -> Numbers:
     model = scorefield.train(theory, updates=2400, seed=1)
-    return checked(scorefield.sample(model, TRUTH_SAMPLES // 4, seed=1)) | truth_by_hmc(theory)
+    truth = checked(scorefield.sample(model, TRUTH_SAMPLES // 4, seed=1)) | truth_by_hmc(theory)
+    return truth | {"free_energy_density": free_energy_past_rounding(model)} if theory == NEARLY_FREE else truth
+
+
+def free_energy_past_rounding(model: scorefield.Model) -> Measured:
+    """In double precision, and in four times the usual steps."""
+    flow, theory, size = Flow(model.diffusion.double(), 64), model.theory, 1000
+    noises = (noise_for(theory, 1, start, start + size) for start in range(0, TRUTH_SAMPLES // 4, size))
+    log_weights = torch.cat([flow.weigh(torch.from_numpy(noise).to(model.diffusion.variances))[1] for noise in noises])
+    log_z = float(log_weights.logsumexp(0)) - math.log(len(log_weights))
+    error = float((log_weights - log_z).exp().std()) / math.sqrt(len(log_weights))
+    return Measured(value=-log_z / theory.volume, error=error / theory.volume)
 
 
 @lru_cache(1)
