@@ -17,7 +17,7 @@ from scorefield.diffusion.sines import sine_and_cosine
 from scorefield.physics.butterflies import Block, Plan, aligned_zeros, compiled, gather, plan_for, scatter, transform
 from scorefield.physics.lattice import Lattice
 
-_SMALLEST_VOLUME = 2**7
+_SMALLEST_VOLUME = 2**6
 """Below it, the usual number of draws takes less time than compiling."""
 _MOST_CHANNELS = 12
 """With more, their weights no longer fit the registers."""
