@@ -57,7 +57,8 @@ class Coefficients:
             activations = self.activations(modes)
             return self.value(modes, activations), self.divergence(activations)
         parts = self.filter_in, self.filter_out, self.weight_in, self.weight_out, self._gain[..., 0]
-        filtered, cosines = filtered_units(self._plan, modes[0].flatten(1), *(part[0] for part in parts))
+        flat = modes.reshape(modes.shape[1], self.lattice.volume)  # the loop itself checks no bounds
+        filtered, cosines = filtered_units(self._plan, flat, *(part[0] for part in parts))
         zero = self._zero_units(modes)
         return self._add_rest(filtered[None], modes, self._zero_value(zero)), cosines + self._rest_of_divergence(zero)
 
