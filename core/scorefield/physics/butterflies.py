@@ -41,13 +41,13 @@ class Plan(NamedTuple):
 
 def plan_for(lattice: Lattice) -> Plan | None:
     """None where torch is faster: on CUDA, with a large prime factor, or where blocks are too large for any cache."""
-    largest = max(radix for extent in lattice.shape for radix, _ in _merges(extent))
-    suits = lattice.device.type == "cpu" and largest <= _LARGEST_RADIX and lattice.volume <= _LARGEST_VOLUME
-    return _plan(lattice.shape) if suits else None
+    return _plan(lattice.shape) if lattice.device.type == "cpu" and lattice.volume <= _LARGEST_VOLUME else None
 
 
 @cache
-def _plan(shape: tuple[int, ...]) -> Plan:
+def _plan(shape: tuple[int, ...]) -> Plan | None:
+    if any(radix > _LARGEST_RADIX for extent in shape for radix, _ in _merges(extent)):
+        return None
     volume, to_sites, to_modes = math.prod(shape), _merges(shape[0]), _merges(shape[-1])
     for done, following in pairwise(shape):
         to_sites += [(0, done), *_merges(following)]
