@@ -150,6 +150,25 @@ def test_sigterm_removes_the_unfinished_file(start, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_sigterm_whose_exception_is_dropped_still_stops_the_command(tmp_path):
+    program = """
+import contextlib, signal
+from scorefield.hmc.run import HmcRun
+from scorefield_service.cli.main import main
+
+def advance(run, original=HmcRun.advance):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGTERM)
+    return original(run)
+
+HmcRun.advance = advance
+main()
+"""
+    command = [sys.executable, "-c", program, "hmc", *THEORY.split(), "--out", tmp_path / "e.h5"]
+    assert subprocess.run(command, capture_output=True, check=False).returncode == 130
+    assert not list(tmp_path.iterdir())
+
+
 def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "scorefield_service", "run", "--help"]
     process = subprocess.run(command, capture_output=True, text=True, check=True)

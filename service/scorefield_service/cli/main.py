@@ -1,6 +1,5 @@
 """The entry point, which turns errors into one line and an exit status."""
 
-import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -10,9 +9,9 @@ from pydantic import ValidationError
 from scorefield.errors import InputError, ScorefieldError, describe_invalid
 from scorefield.version import __version__
 from scorefield_service.cli import analysis, campaigns, compute, jobs, services
+from scorefield_service.cli.stopping import unwind_on_signals
 
 FAILED, BAD_INPUT = 1, 2
-_STOPS = (signal.SIGTERM, signal.SIGHUP)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -42,10 +41,7 @@ def _scorefield(
 
 
 def main() -> None:
-    # A batch system's SIGTERM or a closed terminal then unwinds as Ctrl-C does, which removes unfinished files.
-    for stop in _STOPS:
-        if signal.getsignal(stop) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, _unwind_once)
+    unwind_on_signals()
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="scorefield")
@@ -55,13 +51,6 @@ def main() -> None:
         _fail(error, BAD_INPUT)
     except (ScorefieldError, OSError) as error:
         _fail(error, FAILED)
-
-
-def _unwind_once(*_: object) -> NoReturn:
-    """A supervisor often signals a process both by itself and as part of its group."""
-    for stop in _STOPS:
-        signal.signal(stop, signal.SIG_IGN)
-    raise KeyboardInterrupt
 
 
 def _fail(cause: object, status: int) -> NoReturn:

@@ -8,6 +8,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from scorefield.specs.results import OnProgress, Progress
+from scorefield_service.cli.stopping import unwind_if_requested
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -31,6 +32,7 @@ def show_progress(beside_logs: bool = False) -> Iterator[OnProgress]:
 
         def show(progress: Progress) -> None:
             nonlocal task, stage
+            unwind_if_requested()
             if progress.stage != stage:
                 display.remove_task(task)
                 task, stage = display.add_task(progress.stage, total=None, detail=""), progress.stage
@@ -44,6 +46,7 @@ class _Lines:
         self._console, self._stage, self._due = console, "", 0.0
 
     def show(self, progress: Progress) -> None:
+        unwind_if_requested()
         if progress.stage != self._stage or time.monotonic() > self._due:
             self._console.print(describe_progress(progress))
             self._stage, self._due = progress.stage, time.monotonic() + _SECONDS_BETWEEN_LINES
