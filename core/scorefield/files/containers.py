@@ -15,6 +15,7 @@ import numpy as np
 from scorefield.errors import InputError
 from scorefield.files.atomic import check_destination
 from scorefield.files.ensemble_file import BEST_COMPRESSION
+from scorefield.files.hdf5 import open_hdf5
 
 Array = Any
 """A memory map or an HDF5 dataset: it has `shape` and `dtype`, and a slice of it is a NumPy array."""
@@ -37,7 +38,7 @@ def open_arrays(path: Path, name: str, scratch: Path | None = None) -> Iterator[
             array = np.load(path, mmap_mode="r")
             yield {field: array[field] for field in array.dtype.names or ()} or {"array": array}
         elif h5py.is_hdf5(path):
-            with h5py.File(path, "r", locking=False) as file:
+            with open_hdf5(path, name) as file:
                 yield _datasets(file)
         elif zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(dir=scratch) as folder:

@@ -15,6 +15,7 @@ from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, Ensemble, Records, pa
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.formats import Format
+from scorefield.files.hdf5 import open_hdf5
 from scorefield.physics.measurements import summarise
 from scorefield.specs.records import DrawRecord, EnsembleHeader, ImportRecord
 from scorefield.specs.settings import MAX_SAMPLES
@@ -109,7 +110,7 @@ def create_ensemble(path: Path, theory: Theory, samples: int) -> Iterator[Ensemb
 
 def is_ensemble(path: Path) -> bool:
     """Whether a file claims to be of this format, in any version."""
-    with suppress(OSError, RuntimeError, TypeError, ValueError), h5py.File(path, "r", locking=False) as file:
+    with suppress(OSError, RuntimeError, TypeError, ValueError), open_hdf5(path, str(path)) as file:
         return str(file.attrs.get("format")) == ENSEMBLE_FORMAT.stamp["format"]
     return False
 
@@ -163,8 +164,7 @@ def verify_ensemble(path: Path, name: str) -> Ensemble:
 
 @contextmanager
 def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
-    # A finished file never changes, and many network file systems refuse locks.
-    with ENSEMBLE_FORMAT.reading(path, name), h5py.File(path, "r", locking=False) as file:
+    with ENSEMBLE_FORMAT.reading(path, name), open_hdf5(path, name) as file:
         ENSEMBLE_FORMAT.check(file.attrs, name)
         if file.attrs["crc32"] != _checksum(file):
             raise InputError(f"{name} is damaged: its theory and sampler do not match their checksum")
