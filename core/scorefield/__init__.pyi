@@ -2,6 +2,7 @@ from .analysis.estimates import estimate as estimate
 from .benchmark.runner import load_benchmark as load_benchmark
 from .benchmark.runner import run_benchmark as run_benchmark
 from .benchmark.runner import summarise_benchmark as summarise_benchmark
+from .csv_export import export_csv as export_csv
 from .diffusion.model import Model as Model
 from .diffusion.model import load_model as load_model
 from .ensemble import Batch as Batch
@@ -9,7 +10,6 @@ from .ensemble import Ensemble as Ensemble
 from .errors import InputError as InputError
 from .errors import NumericalError as NumericalError
 from .errors import ScorefieldError as ScorefieldError
-from .exports import export_csv as export_csv
 from .exports import export_pyerrors as export_pyerrors
 from .files.ensemble_file import load_ensemble as load_ensemble
 from .files.ensemble_file import read_configurations as read_configurations

@@ -1,21 +1,17 @@
-"""An ensemble's numbers for other programs: measurements as CSV, and observables in the format of pyerrors."""
+"""An ensemble's observables in the format of pyerrors."""
 
-import csv
 import gzip
-import io
 import json
 import zlib
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.estimates import estimate
 from scorefield.analysis.observables import observables, two_point
 from scorefield.analysis.reweighting import reweighted
-from scorefield.ensemble import MEASUREMENTS, Ensemble, distances
+from scorefield.ensemble import Ensemble, distances
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.specs.records import DrawRecord
@@ -24,18 +20,9 @@ from scorefield.specs.theory import Theory
 if TYPE_CHECKING:
     from pyerrors import Obs
 
-_ROWS_AT_ONCE = 1000
 _MOST_NUMBERS = 10**7
 """In a file for pyerrors, which holds them all as Python objects."""
 _NUMBERS_BESIDE_THE_TWO_POINT = 9
-
-
-def export_csv(
-    ensemble: Ensemble, path: FilePath, *, reweight_to: float | None = None, overwrite: bool = False
-) -> None:
-    """Write a row for each configuration, with its chain, its log-weight and all that was measured on it."""
-    with atomic_path(path, overwrite) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(csv_text(reweighted(ensemble, reweight_to)))
 
 
 def export_pyerrors(
@@ -44,23 +31,6 @@ def export_pyerrors(
     """Write the observables and the two-point function, each tagged with its name, as a `.json.gz` for pyerrors."""
     with atomic_path(path, overwrite) as partial:
         partial.write_bytes(pyerrors_bytes(ensemble, reweight_to))
-
-
-def csv_text(ensemble: Ensemble) -> Iterator[str]:
-    """The text piece by piece. Numbers have all their digits."""
-    summary, names = ensemble.summary, ["log_weight", *MEASUREMENTS]
-    lags = [f"two_point_{distance}" for distance in range(distances(ensemble.header.theory.shape))]
-    kappa = ensemble.header.theory.kappa
-    yield ",".join(["index", "chain", "kappa", *names, *lags]) + "\r\n"
-    for start in range(0, len(summary), _ROWS_AT_ONCE):
-        part, text = summary[start : start + _ROWS_AT_ONCE], io.StringIO()
-        rows = zip(
-            part["chain"].tolist(), structured_to_unstructured(part[[*names, "two_point"]]).tolist(), strict=True
-        )
-        csv.writer(text).writerows(
-            [index, chain, kappa, *numbers] for index, (chain, numbers) in enumerate(rows, start)
-        )
-        yield text.getvalue()
 
 
 def check_fits_pyerrors(theory: Theory, samples: int) -> None:

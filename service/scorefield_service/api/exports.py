@@ -9,7 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
 from scorefield.analysis.reweighting import reweighted
-from scorefield.exports import check_fits_pyerrors, csv_text, pyerrors_bytes
+from scorefield.csv_export import csv_text
+from scorefield.exports import check_fits_pyerrors, pyerrors_bytes
 from scorefield.files.ensemble_file import load_ensemble
 from scorefield_service.schemas import EnsembleEntry
 
