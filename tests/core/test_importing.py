@@ -178,6 +178,8 @@ def test_weighted_draws_keep_their_weights_under_any_name(read, model, tmp_path)
 def test_the_other_convention_is_converted_if_named_and_caught_if_not(read, chain):
     chi = math.sqrt(2 * THEORY.kappa) * chain.astype(float)
     assert numbers(read(chi, field="chi")) == pytest.approx(numbers(read(chain)))
+    albergo = Theory.from_mass(THEORY.shape, 0.956 / 0.2705 - 4, 0.022 / 0.2705**2, "albergo")
+    assert numbers(read(chi / math.sqrt(2), theory=albergo)) == pytest.approx(numbers(read(chain)))
     for wrong in (read(chi), read(chain, theory=THEORY.model_copy(update={"kappa": 0.25}))):
         assert "other couplings or in another convention" in scorefield.estimate(wrong).problems[0]
 

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,7 +9,8 @@ from pydantic import ValidationError
 from scorefield import Measured, Theory
 from scorefield.errors import describe_invalid
 from scorefield.specs.settings import HmcSettings, SampleSettings, TrainSettings
-from tests.theories import CRITICAL, theories
+from tests import exact
+from tests.theories import CRITICAL, normal, shapes, theories
 
 
 @pytest.mark.parametrize(
@@ -24,6 +26,7 @@ from tests.theories import CRITICAL, theories
         ({"kappa": True}, "not true or false"),
         ({"lambda": math.inf}, "lambda: Input should be a finite number"),
         ({"lambda": 0, "kappa": 0.25}, "kappa < 1/(2D) = 0.25"),
+        ({"convention": "albergo"}, "leave it out with kappa and lambda"),
         ({"mass": 1}, "mass: unknown field"),
     ],
 )
@@ -37,6 +40,29 @@ def test_an_impossible_theory_is_refused_with_the_reason(change, cause):
 def test_a_theory_survives_json_under_its_public_names(theory):
     assert theory.model_dump().keys() == {"shape", "kappa", "lambda"}
     assert Theory.model_validate_json(theory.model_dump_json()) == theory
+
+
+@given(shapes, st.floats(-12, 12), st.floats(0.01, 100))
+def test_albergos_convention_gives_his_action(shape, mass_squared, g):
+    theory, psi = Theory.from_mass(shape, mass_squared, g, "albergo"), normal(2, *shape).numpy()
+    axes = tuple(range(1, psi.ndim))
+    spelled = (sum((np.roll(psi, -1, axis) - psi) ** 2 for axis in axes) + mass_squared * psi**2 + g * psi**4).sum(axes)
+    np.testing.assert_allclose(exact.action(theory, psi / theory.scale_of(theory.own_field)), spelled, atol=1e-8)
+    plain = Theory.model_validate_json(theory.model_dump_json())
+    assert (plain, hash(plain), plain.own_field) == (theory, hash(theory), "phi")
+
+
+@given(shapes, st.floats(1e-6, 1e6), st.sampled_from([None, "albergo"]))
+def test_lambda_is_exactly_a_half_without_a_diagonal_term(shape, g, convention):
+    theory = Theory.from_mass(shape, -2 * len(shape), g, convention)
+    assert (theory.kappa, theory.lambda_) == (pytest.approx(math.sqrt(0.5 / g)), 0.5)
+    assert theory.matches(theory.model_copy(update={"lambda_": g * theory.kappa**2}))
+    assert not theory.matches(theory.model_copy(update={"lambda_": 0.500001}))
+
+
+def test_an_unknown_convention_is_refused():
+    with pytest.raises(ValidationError, match="convention: Input should be 'albergo'"):
+        Theory.from_mass((4, 4), -4, 5, "gerdes")
 
 
 def test_a_missing_seed_is_drawn():

@@ -85,11 +85,12 @@ def test_a_study_as_a_table_and_as_json(run, tmp_path, monkeypatch):
     assert json.loads(run(f"run {THEORY} --samples 2000 --updates 50 --seed 1 --json")[1])["z"] == stored["z"]
 
 
-def test_a_colleagues_file_in_the_other_spelling_gives_our_numbers(run, tmp_path):
-    spelled = "--shape 4x4 --mass-squared -1 --g 2"
+@pytest.mark.parametrize(("convention", "scale"), [("", 0.5**0.5), ("--convention albergo", 0.5)])
+def test_a_colleagues_file_in_the_other_spelling_gives_our_numbers(run, tmp_path, convention, scale):
+    spelled = f"--shape 4x4 --mass-squared -1 --g 2 {convention}"
     _, out, err = run(f"hmc {spelled} --samples 1000 --chains 1 --seed 1 --out e.h5")
     assert "κ = 0.25, λ = 0.125. Results are of φ" in err
-    np.savez(tmp_path / "theirs", cfgs=scorefield.read_configurations(tmp_path / "e.h5")["field"] * 0.5**0.5)
+    np.savez(tmp_path / "theirs", cfgs=scorefield.read_configurations(tmp_path / "e.h5")["field"] * scale)
     status, theirs, _ = run(f"estimate theirs.npz {spelled}")
     assert (status, theirs.partition(" magnetization")[2]) == (0, out.partition(" magnetization")[2])
     assert "read as (N, 4, 4), one chain" in theirs

@@ -31,7 +31,7 @@ def import_ensemble(
     chains: int | None = None,
     weights: str | None = None,
     discard: int = 0,
-    field: FieldName = "phi",
+    field: FieldName | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
 ) -> Ensemble:
@@ -39,6 +39,7 @@ def import_ensemble(
 
     A file of our own format needs no theory, and is verified.
     """
+    field = field or (theory.own_field if theory else "phi")
     settings = ImportSettings(
         theory=theory, key=key, sample_axis=sample_axis, chains=chains, weights=weights, discard=discard, field=field
     )
@@ -79,7 +80,7 @@ def _verify_own(path: Path, name: str, settings: ImportSettings) -> Ensemble:
     if given := settings.model_dump(exclude_defaults=True, exclude={"theory", "field"}):
         raise InputError(f"{name} is a scorefield ensemble, which knows its own layout: leave out {', '.join(given)}")
     ensemble = verify_ensemble(path, name)
-    if settings.theory not in (None, own := ensemble.header.theory):
+    if settings.theory and not settings.theory.matches(own := ensemble.header.theory):
         raise InputError(f"{name} is an ensemble of {own}, and not of {settings.theory}: leave out the theory")
     return ensemble
 
@@ -101,7 +102,7 @@ class _Source:
         if not 1 <= self._layout.samples <= most:
             raise InputError(f"{name} has {self._layout.samples:,} configurations, and an ensemble has 1 to {most:,}")
         check_stored(array, name)
-        self._scale = 1 / math.sqrt(2 * theory.kappa) if settings.field == "chi" and not self._is_stream else 1.0
+        self._scale = 1.0 if self._is_stream else 1 / theory.scale_of(settings.field)
 
     def fields(self) -> Iterator[tuple[int, NDArray[np.float32]]]:
         """Slices of φ as they will be stored, each with the index of its first."""

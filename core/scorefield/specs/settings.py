@@ -119,12 +119,12 @@ class ImportSettings(Spec):
     discard: Annotated[int, Field(ge=0, le=MAX_SAMPLES), NOT_BOOLEAN] = 0
     """How many configurations to drop from the start of each chain."""
     field: FieldName = "phi"
-    """Whether the values are φ or χ = √(2κ) φ; by default χ if the theory is given by mass_squared and g."""
+    """Whether the values are φ, χ = √(2κ) φ or ψ = √κ φ; by default the field in which the theory is spelled."""
 
     @model_validator(mode="after")
     def _check_field(self) -> Self:
-        if self.field == "chi" and self.theory and not self.theory.kappa:
-            raise ValueError("χ = √(2κ) φ needs kappa > 0")
+        if self.theory and not self.theory.scale_of(self.field):
+            raise ValueError(f"the field {self.field} is a multiple of √κ φ, and needs kappa > 0")
         return self
 
 
@@ -166,7 +166,7 @@ class TrainSettings(Recipe, TrainingLength, Seeded):
         return self
 
     def check_theory_of_data(self, theory: Theory) -> None:
-        if theory != self.theory:
+        if not theory.matches(self.theory):
             raise InputError(f"the ensemble is of {theory}, and cannot train a model of {self.theory}")
 
     def check_init(self, theory: Theory, recipe: Recipe) -> None:

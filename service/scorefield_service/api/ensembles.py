@@ -11,7 +11,7 @@ from scorefield.errors import validating
 from scorefield.files.importing import read_any
 from scorefield.specs.results import Estimate
 from scorefield.specs.settings import ImportSettings
-from scorefield.specs.theory import FieldName, parse_theory, usual_field
+from scorefield.specs.theory import Convention, FieldName, parse_theory, usual_field
 from scorefield_service.api import transfer
 from scorefield_service.api.dependencies import Offset, PageSize, TheCatalogue, TheQueue, TheSettings
 from scorefield_service.api.exports import EXPORTED, ExportFormat, export
@@ -43,6 +43,7 @@ async def upload_ensemble(
     lambda_: Annotated[float | None, Query(alias="lambda")] = None,
     mass_squared: float | None = None,
     g: float | None = None,
+    convention: Convention | None = None,
     key: Annotated[str | None, _described("key")] = None,
     sample_axis: Annotated[int | None, _described("sample_axis")] = None,
     chains: Annotated[int | None, _described("chains")] = None,
@@ -54,7 +55,7 @@ async def upload_ensemble(
 
     An `estimate` job then analyses it.
     """
-    spelled = (shape, kappa, lambda_, mass_squared, g)
+    spelled = (shape, kappa, lambda_, mass_squared, g, convention)
     with validating():
         theory = parse_theory(*spelled) if any(each is not None for each in spelled) else None
         how = ImportSettings(
@@ -64,7 +65,7 @@ async def upload_ensemble(
             chains=chains,
             weights=weights,
             discard=discard,
-            field=field or usual_field(g),
+            field=field or usual_field(g, convention),
         )
     if theory:
         check_size(settings, theory)

@@ -24,6 +24,7 @@ def estimate(
     lambda_: options.Lambda = None,
     mass_squared: options.MassSquared = None,
     g: options.Quartic = None,
+    convention: options.Convention = None,
     key: options.Key = None,
     sample_axis: options.SampleAxis = None,
     chains: options.StoredChains = None,
@@ -42,7 +43,7 @@ def estimate(
     as_json: options.AsJson = False,
 ) -> None:
     """Analyse stored configurations, and export their numbers."""
-    spelled = (shape, kappa, lambda_, mass_squared, g)
+    spelled = (shape, kappa, lambda_, mass_squared, g, convention)
     theory = options.parse_theory(*spelled) if any(each is not None for each in spelled) else None
     _check_outputs(file, [path for path in (csv, pyerrors, out) if path], overwrite)
     ensemble = scorefield.import_ensemble(
@@ -53,7 +54,7 @@ def estimate(
         chains=chains,
         weights=weights,
         discard=discard,
-        field=field or usual_field(g),
+        field=field or usual_field(g, convention),
         out=out,
         overwrite=overwrite,
     )

@@ -21,6 +21,7 @@ def run(
     lambda_: options.Lambda = None,
     mass_squared: options.MassSquared = None,
     g: options.Quartic = None,
+    convention: options.Convention = None,
     samples: options.Samples = DEFAULT_SAMPLES,
     weights: options.Weights = None,
     steps: options.Steps = None,
@@ -43,7 +44,7 @@ def run(
     as_json: options.AsJson = False,
 ) -> None:
     """A study: train, sample, run HMC, and compare."""
-    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g, convention)
     with show_progress() as on_progress:
         study = scorefield.run_study(
             theory,
@@ -74,6 +75,7 @@ def hmc(
     lambda_: options.Lambda = None,
     mass_squared: options.MassSquared = None,
     g: options.Quartic = None,
+    convention: options.Convention = None,
     samples: options.Samples = DEFAULT_SAMPLES,
     out: options.EnsembleOut = None,
     overwrite: options.Overwrite = False,
@@ -85,7 +87,7 @@ def hmc(
     as_json: options.AsJson = False,
 ) -> None:
     """Make a reference ensemble by self-tuning HMC."""
-    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g, convention)
     with show_progress() as on_progress:
         ensemble = scorefield.run_hmc(
             theory,
@@ -110,6 +112,7 @@ def train(
     lambda_: options.Lambda = None,
     mass_squared: options.MassSquared = None,
     g: options.Quartic = None,
+    convention: options.Convention = None,
     overwrite: options.Overwrite = False,
     max_seconds: options.MaxSeconds = None,
     updates: options.Updates = None,
@@ -125,7 +128,7 @@ def train(
     as_json: options.AsJson = False,
 ) -> None:
     """Train a diffusion sampler, by default from the action alone."""
-    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g, convention)
     with show_progress() as on_progress:
         model = scorefield.train(
             theory,
@@ -215,13 +218,14 @@ def free_energy(
     lambda_: options.Lambda = None,
     mass_squared: options.MassSquared = None,
     g: options.Quartic = None,
+    convention: options.Convention = None,
     error: options.Error = DEFAULT_ERROR,
     seed: options.Seed = None,
     device: options.Device = None,
     as_json: options.AsJson = False,
 ) -> None:
     """The free energy by thermodynamic integration with HMC."""
-    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g)
+    theory = options.parse_theory(shape, kappa, lambda_, mass_squared, g, convention)
     with show_progress() as on_progress:
         result = scorefield.free_energy(theory, error, seed=seed, device=device, on_progress=on_progress)
     conclude(result, as_json)

@@ -1,6 +1,5 @@
 """Options that commands share. Their help is the description of the setting that they fill."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +22,7 @@ Kappa = Annotated[float | None, option(Theory, "kappa", rich_help_panel="Theory"
 Lambda = Annotated[float | None, option(Theory, "lambda_", "--lambda", rich_help_panel="Theory")]
 MassSquared = Annotated[float | None, option(theory.MassAndCoupling, "mass_squared", rich_help_panel="Theory")]
 Quartic = Annotated[float | None, option(theory.MassAndCoupling, "g", "--g", rich_help_panel="Theory")]
+Convention = Annotated[theory.Convention | None, option(theory.MassAndCoupling, "convention", rich_help_panel="Theory")]
 
 _IMPORT = "Another program's file"
 Key = Annotated[str | None, option(ImportSettings, "key", rich_help_panel=_IMPORT)]
@@ -90,9 +90,16 @@ def parse_recipe(choices: list[str] | None, **named: str | None) -> dict[str, An
 
 
 def parse_theory(
-    shape: str | None, kappa: float | None, lambda_: float | None, mass_squared: float | None, g: float | None
+    shape: str | None,
+    kappa: float | None,
+    lambda_: float | None,
+    mass_squared: float | None,
+    g: float | None,
+    convention: theory.Convention | None,
 ) -> Theory:
-    parsed = theory.parse_theory(shape, kappa, lambda_, mass_squared, g)
+    parsed = theory.parse_theory(shape, kappa, lambda_, mass_squared, g, convention)
     if g is not None:
-        typer.echo(f"That is {parsed}. Results are of φ, with χ = {math.sqrt(2 * parsed.kappa):.8g} φ.", err=True)
+        field = theory.usual_field(g, convention)
+        relation = f"{theory.FIELD_SYMBOLS[field]} = {parsed.scale_of(field):.8g} φ"
+        typer.echo(f"That is {parsed}. Results are of φ, with {relation}.", err=True)
     return parsed
