@@ -164,7 +164,8 @@ class Client:
 
     def upload_ensemble(self, path: FilePath, theory: Theory | None = None, **layout: str | int) -> EnsembleEntry:
         """Another program's file needs its theory, and takes the other arguments of `scorefield.import_ensemble`."""
-        query = (theory.model_dump() | {"shape": "x".join(map(str, theory.shape))} if theory else {}) | layout
+        spelled = {"shape": "x".join(map(str, theory.shape)), "field": theory.own_field} if theory else {}
+        query = (theory.model_dump() if theory else {}) | spelled | layout
         return self._parse(EnsembleEntry, self._upload(f"/v1/ensembles?{urlencode(query)}", Path(path)))
 
     def delete_model(self, model_id: str) -> None:
