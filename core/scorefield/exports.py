@@ -1,7 +1,9 @@
 """An ensemble's observables in the format of pyerrors."""
 
+import getpass
 import gzip
 import json
+import os
 import zlib
 from typing import TYPE_CHECKING
 
@@ -57,6 +59,7 @@ def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> byte
     for key, value in found.items():
         value.tag = key if result.reliable else f"unchecked_{key}"
     description = {"S": mean.window_factor, "estimate": result.model_dump(mode="json", exclude_none=True)}
+    _name_the_account()
     document = json.loads(create_json_string(list(found.values()), description, indent=0))
     document |= {"who": "scorefield", "host": ""}  # and not the account and the machine that it runs on
     return gzip.compress(json.dumps(document).encode(), compresslevel=1)
@@ -88,3 +91,11 @@ def _free_energy_density(value: float, mean: Averages, bias: float, volume: int,
     return Obs([value - mean.allowance * (mean.weights - 1) / volume], [name]) + cov_Obs(
         0.0, (bias / volume) ** 2, f"{name}_integrator"
     )
+
+
+def _name_the_account() -> None:
+    """pyerrors asks for the account's name, and a container's uid may have none."""
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):  # the latter since Python 3.13
+        os.environ["LOGNAME"] = str(os.getuid())
