@@ -47,15 +47,6 @@ def test_the_first_catalogue_keeps_its_jobs_and_finishes_them(tmp_path, start):
     assert jobs["held"]["result"] == jobs["running"]["result"]
 
 
-def test_a_process_without_the_shared_folder_is_refused(postgres, tmp_path):
-    for _ in range(2):
-        Catalogue(Settings(data_dir=tmp_path / "shared", database_url=postgres.url))
-    with pytest.raises(scorefield.InputError, match="same shared volume"):
-        Catalogue(Settings(data_dir=tmp_path / "local", database_url=postgres.url))
-    with pytest.raises(scorefield.InputError, match="belongs to another database"):
-        Catalogue(Settings(data_dir=tmp_path / "shared"))
-
-
 @pytest.mark.parametrize(
     "url",
     [

@@ -1,5 +1,6 @@
 """The one database, which holds both the catalogue and DBOS's queue."""
 
+import stat
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,8 +17,7 @@ from pydantic_core import to_json
 
 from scorefield.errors import InputError, ScorefieldError
 from scorefield_service.settings import Settings
-from scorefield_service.store.rows import new_id
-from scorefield_service.store.tables import DATA_FOLDER
+from scorefield_service.store.pairing import OWN_DATABASE, Pairing
 
 OUTAGE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
 """What a database raises that is down, full, locked, read-only, or has ended the session."""
@@ -43,17 +43,21 @@ class Database:
         url = _url(settings)
         self.url = url.render_as_string(hide_password=False)
         try:
-            settings.data_dir.mkdir(parents=True, exist_ok=True)
+            _create_folder(settings)
+            pairing = Pairing(settings.data_dir, url)
+            pairing.check_folder()
             if url.get_backend_name() == "sqlite":
                 with FileLock(settings.data_dir / "migration.lock"):  # SQLite does not wait to change its journal
                     self.engine = _sqlite_engine(url)
             else:
                 self.engine = _postgresql_engine(url)
-            self.check()
+            with self.exclusive() as connection:
+                pairing.check(connection)
             DBOS.migrate(self.url)
             with self.exclusive() as connection:
+                pairing.check(connection)  # again, since another process may have come between
                 _migrate(connection)
-                _check_pairing(connection, settings)
+                pairing.record(connection)
         except OSError as error:
             raise InputError(f"cannot use {settings.data_dir} as the data folder: {error.strerror}") from error
         except sa.exc.SQLAlchemyError as error:
@@ -79,9 +83,18 @@ class Database:
             yield connection
 
 
+def _create_folder(settings: Settings) -> None:
+    """A new data folder is private, unless it is for a group that shares a database and has set `umask 002`."""
+    folder = settings.data_dir
+    if not folder.is_dir():
+        folder.mkdir(0o770 if settings.database_url else 0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & stat.S_IRWXG not in (0, stat.S_IRWXG):
+            folder.chmod(0o700)
+
+
 def _url(settings: Settings) -> sa.URL:
     if settings.database_url is None:
-        return sa.URL.create("sqlite", database=str(settings.data_dir.resolve() / "scorefield.sqlite"))
+        return sa.URL.create("sqlite", database=str(settings.data_dir.resolve() / OWN_DATABASE))
     refusal = "SCOREFIELD_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
     try:
         url = sa.make_url(settings.database_url.get_secret_value().strip())
@@ -132,23 +145,3 @@ def _migrate(connection: sa.Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     command.upgrade(config, "head")
-
-
-def _check_pairing(connection: sa.Connection, settings: Settings) -> None:
-    """A process with another folder or another database than the rest would work where no one looks."""
-    folder = settings.data_dir
-    marker, expected = folder / "data-folder-id", connection.scalar(sa.select(DATA_FOLDER.c.id))
-    found = marker.read_text(encoding="ascii").strip() if marker.exists() else None
-    if expected is None and found is not None:
-        raise InputError(
-            f"{folder} belongs to another database: set SCOREFIELD_DATABASE_URL as for the service's other "
-            f"processes, or delete {marker.name} there to start an empty catalogue"
-        )
-    if found != expected:
-        raise InputError(
-            f"{folder} is not the data folder of this database, whose file {marker.name} holds {expected}: "
-            "give every API process and worker the same shared volume"
-        )
-    if expected is None and settings.database_url:
-        connection.execute(DATA_FOLDER.insert().values(id=(identity := new_id())))
-        marker.write_text(identity, encoding="ascii")
