@@ -1,6 +1,7 @@
 """Ensembles as HDF5: fields are written as they come and read in slices, so memory never holds them all."""
 
 import json
+import math
 import os
 import zlib
 from collections.abc import Generator, Iterator
@@ -14,16 +15,17 @@ from numpy.typing import NDArray
 from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, Ensemble, Records, pack_configurations, summary_dtype
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
-from scorefield.files.formats import Format
+from scorefield.files.formats import DamageError, Format
 from scorefield.files.hdf5 import open_hdf5
 from scorefield.physics.measurements import summarise
-from scorefield.specs.records import DrawRecord, EnsembleHeader, ImportRecord
+from scorefield.specs.records import DrawRecord, EnsembleHeader
 from scorefield.specs.settings import MAX_SAMPLES
 from scorefield.specs.theory import Theory
 
 ENSEMBLE_FORMAT = Format("ensemble", version=4)
 _SITES_PER_CHUNK = 2**16
 _CHUNKS_PER_SLICE = 4
+_BYTES_PER_SUMMARY_SLICE = 2**19
 BEST_COMPRESSION = 10
 """Far more than real fields allow. It bounds the work that a small file can ask for."""
 _COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {
@@ -32,6 +34,8 @@ _COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {
 """Where in the file each column of the summary lies."""
 _SINCE_VERSION_4 = ("hopping", "lowest_mode", "two_point")
 """An older file's fields are measured for these as it is read."""
+_OF_A_CONFIGURATION = ("fields", "log_weight", "chain")
+_OWN_ATTRIBUTES = ("format", "format_version", "scorefield_version", "theory", "sampler", "crc32")
 
 
 @contextmanager
@@ -109,50 +113,55 @@ def create_ensemble(path: Path, theory: Theory, samples: int) -> Iterator[Ensemb
 
 
 def is_ensemble(path: Path) -> bool:
-    """Whether a file claims to be of this format, in any version."""
+    """Whether a file claims to be of this format, in any version. One that cannot be opened claims nothing."""
     with suppress(OSError, RuntimeError, TypeError, ValueError), open_hdf5(path, str(path)) as file:
-        return str(file.attrs.get("format")) == ENSEMBLE_FORMAT.stamp["format"]
+        return _has_our_attributes(file) or str(file.attrs.get("format")) == ENSEMBLE_FORMAT.stamp["format"]
     return False
 
 
 def load_ensemble(path: FilePath) -> Ensemble:
     """Read all of an ensemble but its fields, which `read_configurations` gives."""
     with _open(Path(path), str(path)) as (file, header):
-        return Ensemble(header, _read_summary(file, header.theory), Path(path))
+        return Ensemble(header, _read_summary(file, header), Path(path))
+
+
+def iterate_ensemble(path: Path, name: str) -> Generator[Ensemble]:
+    """As `load_ensemble`, in consecutive slices of a fixed size. Messages call the file `name`."""
+    with _open(path, name) as (file, header):
+        rows = _BYTES_PER_SUMMARY_SLICE // summary_dtype(header.theory.shape).itemsize
+        for start in range(0, len(file["fields"]), rows):
+            yield Ensemble(header, _read_summary(file, header, slice(start, start + rows)))
 
 
 def read_configurations(path: FilePath, start: int = 0, stop: int | None = None) -> Records:
     """Configurations `start` to `stop` of a file, as records with `field`, `log_weight` and `chain`."""
-    with _open(Path(path), str(path)) as (file, _):
-        return pack_configurations(*(file[name][start:stop] for name in ("fields", "log_weight", "chain")))
+    with _open(Path(path), str(path)) as (file, header):
+        return _read_configurations([file[name] for name in _OF_A_CONFIGURATION], header, slice(start, stop))
 
 
 def read_fields(path: Path, rows: NDArray[np.integer]) -> NDArray[np.float32]:
     """The fields of any configurations, in any order and with repeats."""
     distinct, positions = np.unique(rows, return_inverse=True)
     with _open(path, str(path)) as (file, _):
-        return np.stack([file["fields"][row] for row in distinct]).astype(np.float32)[positions]
+        fields = file["fields"]
+        return np.concatenate([_read_fields(fields, slice(row, row + 1)) for row in distinct])[positions]
 
 
 def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Records]:
     """As `read_configurations`, in slices of a few chunks, so that each chunk is read and checked once."""
     with _open(path, str(path)) as (file, header):
-        arrays = [file[name] for name in ("fields", "log_weight", "chain")]
+        arrays = [file[name] for name in _OF_A_CONFIGURATION]
         rows = _CHUNKS_PER_SLICE * _rows_per_chunk(header.theory)
         for first in range(start - start % rows, stop, rows):
-            yield pack_configurations(*(array[max(start, first) : min(stop, first + rows)] for array in arrays))
+            yield _read_configurations(arrays, header, slice(max(start, first), min(stop, first + rows)))
 
 
 def verify_ensemble(path: Path, name: str) -> Ensemble:
     """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
     with _open(path, name) as (file, header):
-        summary, rows = _read_summary(file, header.theory), _rows_per_chunk(header.theory)
+        summary, rows = _read_summary(file, header), _rows_per_chunk(header.theory)
         if not all(np.isfinite(summary[column]).all() for column in _stored_columns(file)):
             raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
-        record = header.sampler
-        independent = isinstance(record, DrawRecord) or (isinstance(record, ImportRecord) and not record.chains)
-        if not ((summary["chain"] == INDEPENDENT) == independent).all():
-            raise InputError(f"{name} is damaged: its chain numbers are not those of {header.method}")
         for start in range(0, len(summary), rows):
             squares = np.square(file["fields"][start : start + rows], dtype=float).reshape(-1, header.theory.volume)
             if not np.isfinite(squares).all():
@@ -165,12 +174,16 @@ def verify_ensemble(path: Path, name: str) -> Ensemble:
 @contextmanager
 def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
     with ENSEMBLE_FORMAT.reading(path, name), open_hdf5(path, name) as file:
+        if _has_our_attributes(file) and str(file.attrs["format"]) != ENSEMBLE_FORMAT.stamp["format"]:
+            raise DamageError("the name of its format has changed")
         ENSEMBLE_FORMAT.check(file.attrs, name)
         if file.attrs["crc32"] != _checksum(file):
             raise InputError(f"{name} is damaged: its theory and sampler do not match their checksum")
         theory, sampler = json.loads(file.attrs["theory"]), json.loads(file.attrs["sampler"])
         seed = int(file.attrs["seed"]) if "seed" in file.attrs else None
         header = EnsembleHeader(theory=theory, seed=seed, sampler=sampler)
+        if str(file.attrs["method"]) != header.method:
+            raise DamageError("its method is not that of its sampler")
         _check_layout(file, header.theory, name)
         yield file, header
 
@@ -197,6 +210,11 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
         raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
 
 
+def _has_our_attributes(file: h5py.File) -> bool:
+    """HDF5 has a checksum for the names of attributes, and none for their text."""
+    return all(name in file.attrs for name in _OWN_ATTRIBUTES)
+
+
 def _checksum(file: h5py.File) -> int:
     """Of the attributes that hold text, which HDF5's own checksums do not cover."""
     return zlib.crc32(f"{file.attrs['theory']}{file.attrs['sampler']}".encode())
@@ -207,14 +225,43 @@ def _stored_columns(file: h5py.File) -> dict[str, str]:
     return {column: location for column, location in _COLUMNS.items() if column not in absent}
 
 
-def _read_summary(file: h5py.File, theory: Theory) -> Records:
-    summary, stored = np.empty(len(file["fields"]), summary_dtype(theory.shape)), _stored_columns(file)
+def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(None)) -> Records:
+    theory, fields, stored = header.theory, file["fields"], _stored_columns(file)
+    start, stop, _ = rows.indices(len(fields))
+    summary = np.empty(stop - start, summary_dtype(theory.shape))
     if stored != _COLUMNS:
-        for start in range(0, len(summary), rows := _rows_per_chunk(theory)):
-            summary[start : start + rows] = summarise(theory, file["fields"][start : start + rows])
+        for first in range(0, len(summary), step := _rows_per_chunk(theory)):
+            part = _read_fields(fields, slice(start + first, min(stop, start + first + step)))
+            summary[first : first + step] = summarise(theory, part)
     for column, location in stored.items():
-        summary[column] = file[location][:]
+        summary[column] = file[location][rows]
+    _check_chains(summary["chain"], header)
     return summary
+
+
+def _read_configurations(arrays: list[h5py.Dataset], header: EnsembleHeader, rows: slice) -> Records:
+    fields, log_weight, chain = arrays
+    records = pack_configurations(_read_fields(fields, rows), log_weight[rows], chain[rows])
+    _check_chains(records["chain"], header)
+    return records
+
+
+def _read_fields(array: h5py.Dataset, rows: slice) -> NDArray[np.float32]:
+    """A chunk that is wiped to all zeros or all ones matches its Fletcher checksum, so such fields are looked into."""
+    fields: NDArray[np.float32] = array[rows].astype(np.float32, copy=False)
+    sites = fields.reshape(-1, math.prod(array.shape[1:]))
+    if (suspect := ~(np.abs(sites[:, 0]) > 0)).any():
+        measured = array.file[_COLUMNS["phi_squared"]][rows][suspect]
+        if not np.allclose(np.square(sites[suspect], dtype=float).mean(1), measured):
+            raise DamageError("its fields are not the ones that were measured")
+    return fields
+
+
+def _check_chains(chain: NDArray[np.int32], header: EnsembleHeader) -> None:
+    """A Fletcher checksum cannot tell the bytes of 0 from those of −1."""
+    chains = 0 if isinstance(header.sampler, DrawRecord) else header.sampler.chains
+    if not (chain.min(initial=0) >= 0 and len(np.unique(chain)) <= chains if chains else (chain == INDEPENDENT).all()):
+        raise DamageError(f"its chain numbers are not those of {header.method}")
 
 
 def _rows_per_chunk(theory: Theory) -> int:

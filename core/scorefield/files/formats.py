@@ -16,6 +16,10 @@ _DAMAGE = (KeyError, OSError, RuntimeError, SafetensorError, TypeError, ValueErr
 """What h5py, safetensors and json raise on bytes that they cannot make sense of."""
 
 
+class DamageError(Exception):
+    """What is wrong with a file, from code that does not know its name. `Format.reading` adds that."""
+
+
 @dataclass(frozen=True)
 class Format:
     """One kind of file, at the version that this release writes."""
@@ -49,6 +53,8 @@ class Format:
             yield
         except InputError:
             raise
+        except DamageError as error:
+            raise InputError(f"{name} is damaged: {error}") from error
         except ValidationError as error:
             raise InputError(f"{name} has damaged metadata: {describe_invalid(error.errors())}") from error
         except _DAMAGE as error:
