@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
 
 from numpy.lib.recfunctions import structured_to_unstructured
 
@@ -10,7 +10,8 @@ from scorefield.analysis.reweighting import reweighted
 from scorefield.ensemble import MEASUREMENTS, Ensemble, distances
 from scorefield.files.atomic import FilePath, atomic_path
 
-_ROWS_AT_ONCE = 1000
+_NUMBERS_AT_ONCE = 4096
+"""Formatting holds the interpreter's lock, so it is done in short spells."""
 
 
 def export_csv(
@@ -18,21 +19,25 @@ def export_csv(
 ) -> None:
     """Write a row for each configuration, with its chain, its log-weight and all that was measured on it."""
     with atomic_path(path, overwrite) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(csv_text(reweighted(ensemble, reweight_to)))
+        file.writelines(csv_text([ensemble], reweight_to))
 
 
-def csv_text(ensemble: Ensemble) -> Iterator[str]:
-    """The text piece by piece. Numbers have all their digits."""
-    summary, names = ensemble.summary, ["log_weight", *MEASUREMENTS]
-    lags = [f"two_point_{distance}" for distance in range(distances(ensemble.header.theory.shape))]
-    kappa = ensemble.header.theory.kappa
-    yield ",".join(["index", "chain", "kappa", *names, *lags]) + "\r\n"
-    for start in range(0, len(summary), _ROWS_AT_ONCE):
-        part, text = summary[start : start + _ROWS_AT_ONCE], io.StringIO()
-        rows = zip(
-            part["chain"].tolist(), structured_to_unstructured(part[[*names, "two_point"]]).tolist(), strict=True
-        )
-        csv.writer(text).writerows(
-            [index, chain, kappa, *numbers] for index, (chain, numbers) in enumerate(rows, start)
-        )
-        yield text.getvalue()
+def csv_text(slices: Iterable[Ensemble], reweight_to: float | None) -> Generator[str]:
+    """The text for consecutive slices of an ensemble, piece by piece. Numbers have all their digits.
+
+    The first piece is the heading, which comes once the first slice has been read and reweighted.
+    """
+    names, start = ["log_weight", *MEASUREMENTS], 0
+    for ensemble in (reweighted(each, reweight_to) for each in slices):
+        theory = ensemble.header.theory
+        lags = [f"two_point_{distance}" for distance in range(distances(theory.shape))]
+        heading = ["index", "chain", "kappa", *names, *lags]
+        if not start:
+            yield ",".join(heading) + "\r\n"
+        for first in range(0, len(ensemble), step := _NUMBERS_AT_ONCE // len(heading)):
+            part, text = ensemble.summary[first : first + step], io.StringIO()
+            values = structured_to_unstructured(part[[*names, "two_point"]]).tolist()
+            rows = enumerate(zip(part["chain"].tolist(), values, strict=True), start + first)
+            csv.writer(text).writerows([index, chain, theory.kappa, *numbers] for index, (chain, numbers) in rows)
+            yield text.getvalue()
+        start += len(ensemble)

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from scorefield.ensemble import Records, configuration_dtype
-from scorefield.errors import InputError
+from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.ensemble_file import iterate_configurations, read_configurations
 from scorefield_service.api.dependencies import with_headers
 from scorefield_service.api.jobs import job_location
@@ -46,17 +46,20 @@ Chunks = Generator[bytes | memoryview | None]
 """The body piece by piece, and None while there is nothing new."""
 
 
-class ConfigurationStream(StreamingResponse):
-    """If the configurations stop coming, the response is left unfinished, and the server aborts the connection."""
+class Stream(StreamingResponse):
+    """A body from a generator, which is closed when the reader leaves.
 
-    def __init__(self, chunks: Chunks, threads: anyio.CapacityLimiter, headers: dict[str, str], form: str) -> None:
-        super().__init__(self._body(), headers=headers, media_type=_MEDIA_TYPES[form])
-        self._chunks, self._threads = chunks, threads
+    If it stops short, the response is left unfinished, and the server aborts the connection.
+    """
+
+    def __init__(self, request: Request, chunks: Chunks, headers: dict[str, str], media_type: str) -> None:
+        super().__init__(self._body(), headers=headers, media_type=media_type)
+        self._chunks, self._threads = chunks, request.app.state.stream_threads
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
-        except (InputError, *OUTAGE) as error:
+        except (ScorefieldError, *OUTAGE) as error:
             log.warning("A stream was aborted", ensemble_id=self.headers["X-Ensemble-Id"], error=str(error))
         finally:
             self._chunks.close()
@@ -72,7 +75,7 @@ class ConfigurationStream(StreamingResponse):
 
 def stream_configurations(
     request: Request, ensemble_id: str, form: str, offset: int = 0, limit: int | None = None
-) -> ConfigurationStream:
+) -> Stream:
     """The response for up to `limit` configurations from number `offset` on."""
     catalogue, queue = request.app.state.catalogue, request.app.state.queue
     entry = catalogue.ensembles.get(ensemble_id)
@@ -94,7 +97,7 @@ def stream_configurations(
         chunks = _as_npy(opening, slices)
     else:
         chunks = _as_json_lines(offset, slices)
-    return ConfigurationStream(chunks, request.app.state.stream_threads, headers, form)
+    return Stream(request, chunks, headers, _MEDIA_TYPES[form])
 
 
 def _follow(
