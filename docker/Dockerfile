@@ -3,6 +3,7 @@
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
+# A container that is given another uid runs in group 0, which can therefore write to /data.
 # Versions follow the base's release, which drops old ones.
 # hadolint ignore=DL3008
 RUN apt-get update \
@@ -10,7 +11,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/scorefield \
     && useradd --uid 10001 --create-home scorefield \
-    && install --directory --owner scorefield --group scorefield /data
+    && install --directory --owner scorefield --group 0 --mode 775 /data
 ENV PATH=/opt/scorefield/bin:$PATH
 
 # cpu or cuda. It also becomes the default device, so the CUDA image never falls back to the CPU.
@@ -32,6 +33,7 @@ RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
 
 ENV SCOREFIELD_DATA_DIR=/data \
     SCOREFIELD_DEVICE=$VARIANT \
+    MPLCONFIGDIR=/tmp/matplotlib \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 WORKDIR /data
