@@ -57,8 +57,19 @@ class Command:
     def url(self) -> str:
         return self.expect(r"Serving at (\S+)")[0]
 
+    @property
+    def page(self) -> str:
+        """The printed link to the web page."""
+        return self.expect(r'The web page is ([^\s"]+)')[0]
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """With the token that the server has made, if it has."""
+        token = httpx.URL(self.page).params.get("token")
+        return {"Authorization": f"Bearer {token}"} if token else {}
+
     def client(self) -> httpx.Client:
-        return httpx.Client(base_url=self.url, timeout=LONGEST_WAIT, trust_env=False)
+        return httpx.Client(base_url=self.url, headers=self.headers, timeout=LONGEST_WAIT, trust_env=False)
 
     def workers(self, count: int = 1) -> list[int]:
         """The process ids of workers, once that many are ready."""

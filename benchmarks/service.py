@@ -52,22 +52,24 @@ def upload_gigabyte(client: Client, path: Path) -> str:
     return client.upload_ensemble(path).id
 
 
-def bytes_per_second(url: str, path: str) -> float:
+def bytes_per_second(url: str, headers: dict[str, str], path: str) -> float:
     """Read into one buffer, so that the reader is not what is measured."""
     buffer, started = bytearray(2**20), time.perf_counter()
     with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
-        connection.request("GET", path)
+        connection.request("GET", path, headers=headers)
         response = connection.getresponse()
         return sum(iter(lambda: response.readinto(buffer), 0)) / (time.perf_counter() - started)
 
 
 def streaming(server: Command, ensemble_id: str) -> Iterator[Figure]:
     process, url, path = psutil.Process(server.process.pid), server.url, f"/v1/ensembles/{ensemble_id}/"
+    headers = server.headers
     before = peak = process.memory_info().rss
     with ThreadPoolExecutor(1) as pool:
         pairs = pool.submit(
             lambda: [
-                [bytes_per_second(url, path + name) for name in ("configurations", "file")] for _ in range(REPEATS)
+                [bytes_per_second(url, headers, path + name) for name in ("configurations", "file")]
+                for _ in range(REPEATS)
             ]
         )
         while not pairs.done():
@@ -95,13 +97,13 @@ def first_configuration(client: Client) -> Iterator[Figure]:
     yield Figure("From submission to the first of 10,000 draws at 16²", value, "< 1 s", max(times) < 1)
 
 
-def read_streams(url: str, paths: list[str]) -> None:
+def read_streams(url: str, authorization: str, paths: list[str]) -> None:
     """Keep reading all at once, until killed."""
 
     async def read(path: str) -> None:
         host, _, port = url.removeprefix("http://").partition(":")
         reader, writer = await asyncio.open_connection(host, port, limit=2**20)
-        writer.write(f"GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+        writer.write(f"GET {path} HTTP/1.1\r\nHost: {host}\r\nAuthorization: {authorization}\r\n\r\n".encode())
         while await reader.read(2**20):
             pass
 
@@ -123,7 +125,8 @@ def status_under_load(client: Client, plain: httpx.Client, ensemble_id: str) -> 
         "100 `ndjson` streams read at full speed": [f"{stored}?format=ndjson"] * 100,
     }
     for name, paths in loads.items():
-        readers = multiprocessing.get_context("spawn").Process(target=read_streams, args=(client.url, paths))
+        arguments = (client.url, plain.headers["Authorization"], paths)
+        readers = multiprocessing.get_context("spawn").Process(target=read_streams, args=arguments)
         readers.start()
         opened = f"scorefield_http_open_requests {len(paths) + 1}.0"
         wait_until(lambda opened=opened: opened in plain.get("/metrics").text, "the streams to open")

@@ -7,12 +7,14 @@ with Client("http://127.0.0.1:8000") as client:
     print(client.wait(job.id).result)
 """
 
+import ipaddress
 import math
+import secrets
 import string
 import time
 import uuid
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlencode
@@ -27,6 +29,7 @@ from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.specs.results import Estimate, OnProgress
 from scorefield.specs.theory import Theory
+from scorefield_service import own_token
 from scorefield_service.schemas import AnySpec, EnsembleEntry, Job, ModelEntry, Page, Problem, Status, WorkerEntry
 from scorefield_service.settings import ClientSettings
 
@@ -54,6 +57,7 @@ class UnavailableError(ScorefieldError):
 class Client:
     """`url` and `token` default to `SCOREFIELD_URL` and `SCOREFIELD_API_TOKEN`.
 
+    With neither token, the client gets into a `scorefield serve` that its user has started on this machine.
     While the service cannot be reached or answers 503, each call keeps trying for `patience` seconds.
     """
 
@@ -61,10 +65,14 @@ class Client:
         settings = ClientSettings.with_options(url=url, api_token=token)
         self.url, self.patience = str(settings.url).rstrip("/"), patience
         headers = {"Authorization": f"Bearer {settings.api_token.get_secret_value()}"} if settings.api_token else {}
-        # A cluster's web proxy cannot reach this machine's loopback.
-        direct = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+        is_local = _is_loopback(httpx.URL(self.url).host)
         self._http = httpx.Client(
-            base_url=self.url, headers=headers, timeout=httpx.Timeout(60, connect=5), mounts=direct
+            base_url=self.url,
+            headers=headers,
+            auth=_FoundToken(settings.data_dir) if is_local and not settings.api_token else None,
+            timeout=httpx.Timeout(60, connect=5),
+            # A cluster's web proxy cannot reach this machine's loopback.
+            mounts={f"all://{settings.url.host}": None} if is_local else None,
         )
 
     def __enter__(self) -> Self:
@@ -220,6 +228,39 @@ class Client:
                 answer.read()
                 raise ServiceError(answer.status_code, self._parse(Problem, answer).detail)
             yield answer
+
+
+class _FoundToken(httpx.Auth):
+    """Challenges the server before every request, since another may have taken its port. See `own_token`."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._data_dir = data_dir
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response]:
+        challenge = secrets.token_hex()
+        headers = {own_token.CHALLENGE_HEADER: challenge}
+        answer = yield httpx.Request(
+            "GET", request.url.join("/healthz"), headers=headers, extensions=request.extensions
+        )
+        if own_token.PROOF_HEADER in answer.headers:
+            with suppress(OSError):  # the connection has broken, as the request will find
+                request.headers.update(self._authorization(challenge, answer))
+        yield request
+
+    def _authorization(self, challenge: str, answer: httpx.Response) -> dict[str, str]:
+        address = answer.extensions["network_stream"].get_extra_info("server_addr")[:2]
+        proof, start = (answer.headers.get(name, "") for name in (own_token.PROOF_HEADER, own_token.START_HEADER))
+        for token in own_token.find_tokens(self._data_dir, address):
+            if secrets.compare_digest(proof.encode(), own_token.proof(token, challenge, address).encode()):
+                return {"Authorization": f"Bearer {own_token.key(token, start)}"}
+        return {}
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class _Tries:

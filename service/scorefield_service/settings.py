@@ -31,12 +31,20 @@ def _whole_size(given: Any) -> Any:
     return re.sub(r"i$", "iB", given.strip())  # as Kubernetes writes it
 
 
+def _expand_home(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path.parts[0]} names no user's home") from None
+
+
 Size = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_size)]
 
 
 class _Variables(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="SCOREFIELD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
+    data_dir: Annotated[Path, AfterValidator(_expand_home)] = Path("scorefield-data")
     api_token: SecretStr | None = None
 
     @field_validator("api_token")
@@ -64,7 +72,7 @@ class _Variables(BaseSettings):
 
 
 class ClientSettings(_Variables):
-    """Where a client finds the service."""
+    """Where a client finds the service, and its token."""
 
     url: HttpUrl = HttpUrl("http://127.0.0.1:8000")
 
@@ -79,7 +87,6 @@ class ClientSettings(_Variables):
 class Settings(_Variables):
     """The API and its workers must agree on the data folder and the database."""
 
-    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path("scorefield-data")
     database_url: SecretStr | None = None
     """By default, SQLite in the data folder."""
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"

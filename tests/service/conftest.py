@@ -8,6 +8,14 @@ from scorefield_service.api.app import create_app
 from scorefield_service.settings import Settings
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    """Servers link to their tokens from there, and must leave nothing in the home of whoever runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 def starter(tmp_path_factory):
     started = []
 

@@ -24,6 +24,7 @@ def assert_no_worker_is_left(data_dir):
 def test_the_example_prints_its_table_and_ctrl_c_stops_everything(start, tmp_path):
     server = start("serve", "--example", "--port", 0, "--data-dir", tmp_path)
     server.expect("Still serving")
+    server.expect(rf"The example study is {server.url}/\?token={(tmp_path / 'token').read_text()}#[-0-9a-f]{{36}}\n")
     server.expect(r"training [\d,]+/1,200, ESS")
     server.expect(r"8×8, κ = 0.2705, λ = 0.022")
     server.expect(r"abs_magnetization +0\.9\d+\(\d\d\) +0\.9\d+\(\d\d\) +[+-]\d\.\d")
@@ -97,8 +98,9 @@ def test_a_missing_device_stops_the_server(start, tmp_path):
     assert server.process.wait(30) == 2
 
 
-def test_the_network_is_refused_without_a_token(start, tmp_path):
-    server = start("serve", "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path)
+@pytest.mark.parametrize("options", [[], ["--no-token"]])
+def test_the_network_is_refused_without_a_given_token(start, tmp_path, options):
+    server = start("serve", "--host", "0.0.0.0", "--port", 0, "--data-dir", tmp_path, *options)
     server.expect("Error: .* set SCOREFIELD_API_TOKEN")
     assert server.process.wait(30) == 2
 

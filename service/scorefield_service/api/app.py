@@ -11,6 +11,7 @@ from scorefield_service.api.metrics import RequestMetrics, create_registry
 from scorefield_service.api.page import serve_page
 from scorefield_service.api.problems import PROBLEM_RESPONSES, answer_errors_with_problems
 from scorefield_service.jobs.queue import JobQueue
+from scorefield_service.own_token import keep_token
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import Catalogue
 
@@ -18,8 +19,8 @@ _STREAM_THREADS = 2
 """Streams share a few threads of their own, so that however many there are, other requests do not queue behind them."""
 
 
-def create_app(settings: Settings) -> FastAPI:
-    """Open the data folder, and route requests to it."""
+def create_app(settings: Settings, *, make_token: bool = False) -> FastAPI:
+    """Open the data folder, and route requests to it. With `make_token`, its own token serves if none is given."""
     app = FastAPI(
         title="scorefield",
         version=__version__,
@@ -33,15 +34,20 @@ def create_app(settings: Settings) -> FastAPI:
     app.state.metrics = create_registry(app.state.catalogue, settings.worker_timeout)
     app.state.stream_threads = CapacityLimiter(_STREAM_THREADS)
     app.state.export_processes = CapacityLimiter(1)
+    token = settings.api_token.get_secret_value() if settings.api_token else None
+    app.state.own_token = None
+    if make_token and not token:
+        with app.state.catalogue.database.exclusive():  # two servers that start together must agree
+            token = app.state.own_token = keep_token(app.state.catalogue.folder)
     app.add_middleware(BodyLimit, settings)
-    app.add_middleware(Guard, settings)
+    app.add_middleware(Guard, token, is_own=bool(app.state.own_token))
     app.add_middleware(RequestMetrics, app.state.metrics)
     answer_errors_with_problems(app)
     for resource in (jobs, models, ensembles):
         app.include_router(resource.router, dependencies=[Depends(refuse_unknown_parameters)])
     app.include_router(operations.router)
-    serve_page(app, needs_token=bool(settings.api_token))
-    if settings.api_token:
+    serve_page(app, needs_token=bool(token))
+    if token:
         _declare_token(app)
     return app
 

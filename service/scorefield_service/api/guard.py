@@ -7,6 +7,7 @@ from fastapi import HTTPException, Response
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from scorefield_service import own_token
 from scorefield_service.api.problems import problem
 from scorefield_service.settings import Settings
 
@@ -20,21 +21,35 @@ _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNOR
 class Guard:
     """With a token, only its bearers are answered. Without one, only programs on this machine, and no other site."""
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app, self._token = app, settings.api_token
+    def __init__(self, app: ASGIApp, token: str | None, is_own: bool) -> None:
+        """Only a token that the server has made is proved on request. A user's might be guessed from the proof."""
+        self._app, self._own, self._start = app, token if is_own else None, secrets.token_hex()
+        self._accepted = [token] if token else []
+        if self._own:
+            self._accepted.append(own_token.key(self._own, self._start))
+        self._source = f"the file {own_token.TOKEN_FILE} in the data folder" if is_own else "SCOREFIELD_API_TOKEN"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope["path"], Headers(scope=scope)) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send)
+        answer = None
+        if scope["type"] == "http":
+            headers = Headers(scope=scope)
+            answer = self._proof(scope["server"], headers) or self._refusal(scope["path"], headers)
+        await (answer or self._app)(scope, receive, send)
+
+    def _proof(self, address: own_token.Address, headers: Headers) -> Response | None:
+        if not self._own or not (challenge := headers.get(own_token.CHALLENGE_HEADER)):
+            return None
+        proof = own_token.proof(self._own, challenge, address)
+        return Response(status_code=204, headers={own_token.PROOF_HEADER: proof, own_token.START_HEADER: self._start})
 
     def _refusal(self, path: str, headers: Headers) -> Response | None:
-        if self._token:
+        if self._accepted:
             scheme, _, given = headers.get("authorization", "").partition(" ")
-            known = secrets.compare_digest(given.strip().encode(), self._token.get_secret_value().encode())
+            known = any(secrets.compare_digest(given.strip().encode(), each.encode()) for each in self._accepted)
             if path in PUBLIC_PATHS or path.startswith(f"{PAGE_FILES}/") or (known and scheme.lower() == "bearer"):
                 return None
             cause = "the token is wrong" if given else "send the header Authorization: Bearer TOKEN"
-            return problem(401, f"{cause} (SCOREFIELD_API_TOKEN)", {"WWW-Authenticate": "Bearer"})
+            return problem(401, f"{cause} (it is in {self._source})", {"WWW-Authenticate": "Bearer"})
         host = headers.get("host", "")
         if not _LOOPBACK.fullmatch(host):  # as after DNS rebinding
             return problem(403, "without a token, this service answers only as localhost or 127.0.0.1")

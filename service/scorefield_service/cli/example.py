@@ -9,12 +9,12 @@ from scorefield_service.cli.report import print_result
 from scorefield_service.client import Client
 
 
-def run_example(url: str) -> None:
+def run_example(url: str, page: str, token: str | None) -> None:
     """The idempotency key makes this one job for each data folder; later starts print its table again."""
     try:
-        with Client(url) as client, show_progress(beside_logs=True) as on_progress:
+        with Client(url, token) as client, show_progress(beside_logs=True) as on_progress:
             job = client.submit(EXAMPLE_STUDY, idempotency_key="example")
-            print(f"The example study is {url}/#{job.id}", file=sys.stderr)
+            print(f"The example study is {page}#{job.id}", file=sys.stderr)
             job = client.wait(job.id, on_progress=on_progress)
         if job.result is None:
             raise ScorefieldError(job.error or "it was cancelled")

@@ -26,7 +26,8 @@ JobId = Annotated[str, typer.Argument(metavar="ID")]
 Url = Annotated[
     str | None,
     typer.Option(
-        envvar="SCOREFIELD_URL", help="By default http://127.0.0.1:8000. The token comes from SCOREFIELD_API_TOKEN."
+        envvar="SCOREFIELD_URL",
+        help="By default http://127.0.0.1:8000. Any but your own local service needs SCOREFIELD_API_TOKEN.",
     ),
 ]
 _PATIENCE_WHILE_WATCHING = 600

@@ -3,8 +3,11 @@
 import ipaddress
 import os
 import socket
+import stat
+import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import typer
 import uvicorn
@@ -14,6 +17,7 @@ from scorefield_service.api.app import create_app
 from scorefield_service.cli.example import run_example
 from scorefield_service.cli.supervisor import LocalWorkers
 from scorefield_service.logs import configure_logs, log
+from scorefield_service.own_token import Address, announce
 from scorefield_service.settings import Settings
 
 
@@ -36,26 +40,49 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def run_server(settings: Settings, host: str, port: int, workers: int, example: bool) -> None:
+def run_server(settings: Settings, host: str, port: int, workers: int, example: bool, no_token: bool) -> None:
     """Serve until Ctrl-C or SIGTERM, or until a worker cannot start."""
+    if no_token and settings.api_token:
+        raise InputError("--no-token contradicts SCOREFIELD_API_TOKEN: leave out one of them")
     configure_logs(settings.log_level)
     listener = _listen(settings, host, port)
     address, port = listener.getsockname()[:2]
     address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-    config = uvicorn.Config(create_app(settings), log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    app = create_app(settings, make_token=not no_token)
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    token = app.state.own_token
+    page = f"{url}/?token={token}" if token else f"{url}/"
+
+    if token:
+        _check_privacy(settings.data_dir.resolve())
+        _announce(settings.data_dir.resolve(), (address, port))
 
     with LocalWorkers(settings, workers) as local:
-        log.info(
-            f"Serving at {url} (a web page; the API reference is {url}/docs), with data in {settings.data_dir}",
-            host=host,
-        )
+        log.info(f"The web page is {page}")
+        log.info(f"Serving at {url} (the API reference is {url}/docs), with data in {settings.data_dir}", host=host)
         if example:
-            threading.Thread(target=run_example, args=[url], daemon=True).start()
+            threading.Thread(target=run_example, args=[url, page, token], daemon=True).start()
         server = _Server(config, local)
         with suppress(KeyboardInterrupt):  # which uvicorn raises again once it has shut down
             server.run([listener])
     raise typer.Exit(server.worker_status)
+
+
+def _check_privacy(folder: Path) -> None:
+    """Make a log file private before it gets the token. A data folder may be shared by intent, and is left as it is."""
+    with suppress(OSError):
+        if stat.S_ISREG(mode := os.fstat(sys.stderr.fileno()).st_mode):
+            os.fchmod(sys.stderr.fileno(), mode & stat.S_IRWXU)
+    if all(each.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in (folder, *folder.parents)):
+        log.warning(f"Other users can read the files in {folder}: chmod 700 makes it private")
+
+
+def _announce(folder: Path, address: Address) -> None:
+    try:
+        announce(folder, address)
+    except OSError as error:
+        log.warning(f"To find the token, clients need SCOREFIELD_DATA_DIR={folder}", error=str(error))
 
 
 def _listen(settings: Settings, host: str, port: int) -> socket.socket:

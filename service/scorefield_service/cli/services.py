@@ -22,12 +22,13 @@ def serve(
     workers: Annotated[int, typer.Option(min=0, max=64, help="Local worker processes.")] = 1,
     device: options.Device = None,
     example: Annotated[bool, typer.Option("--example", help="Run a first study, and print its table.")] = False,
+    no_token: Annotated[bool, typer.Option("--no-token", help="Let in every user of this machine.")] = False,
 ) -> None:
     """Serve the HTTP API, with local workers."""
     from scorefield_service.cli.server import run_server
     from scorefield_service.settings import Settings
 
-    run_server(Settings.with_options(data_dir=data_dir, device=device), host, port, workers, example)
+    run_server(Settings.with_options(data_dir=data_dir, device=device), host, port, workers, example, no_token)
 
 
 @app.command()
