@@ -1,7 +1,6 @@
 """Ensembles as HDF5: fields are written as they come and read in slices, so memory never holds them all."""
 
 import json
-import math
 import os
 import zlib
 from collections.abc import Generator, Iterator
@@ -12,13 +11,14 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, Ensemble, Records, pack_configurations, summary_dtype
+from scorefield.ensemble import MEASUREMENTS, Ensemble, Records, pack_configurations, summary_dtype
 from scorefield.errors import InputError, ScorefieldError
+from scorefield.files import wiping
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.formats import DamageError, Format
 from scorefield.files.hdf5 import open_hdf5
 from scorefield.physics.measurements import summarise
-from scorefield.specs.records import DrawRecord, EnsembleHeader
+from scorefield.specs.records import EnsembleHeader
 from scorefield.specs.settings import MAX_SAMPLES
 from scorefield.specs.theory import Theory
 
@@ -144,7 +144,7 @@ def read_fields(path: Path, rows: NDArray[np.integer]) -> NDArray[np.float32]:
     distinct, positions = np.unique(rows, return_inverse=True)
     with _open(path, str(path)) as (file, _):
         fields = file["fields"]
-        return np.concatenate([_read_fields(fields, slice(row, row + 1)) for row in distinct])[positions]
+        return np.concatenate([wiping.checked_fields(fields, slice(row, row + 1)) for row in distinct])[positions]
 
 
 def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Records]:
@@ -231,37 +231,20 @@ def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(N
     summary = np.empty(stop - start, summary_dtype(theory.shape))
     if stored != _COLUMNS:
         for first in range(0, len(summary), step := _rows_per_chunk(theory)):
-            part = _read_fields(fields, slice(start + first, min(stop, start + first + step)))
+            part = wiping.checked_fields(fields, slice(start + first, min(stop, start + first + step)))
             summary[first : first + step] = summarise(theory, part)
     for column, location in stored.items():
         summary[column] = file[location][rows]
-    _check_chains(summary["chain"], header)
+    wiping.check_chains_and_weights(summary, header)
+    wiping.check_measurements(summary, theory, fields, start)
     return summary
 
 
 def _read_configurations(arrays: list[h5py.Dataset], header: EnsembleHeader, rows: slice) -> Records:
     fields, log_weight, chain = arrays
-    records = pack_configurations(_read_fields(fields, rows), log_weight[rows], chain[rows])
-    _check_chains(records["chain"], header)
+    records = pack_configurations(wiping.checked_fields(fields, rows), log_weight[rows], chain[rows])
+    wiping.check_chains_and_weights(records, header)
     return records
-
-
-def _read_fields(array: h5py.Dataset, rows: slice) -> NDArray[np.float32]:
-    """A chunk that is wiped to all zeros or all ones matches its Fletcher checksum, so such fields are looked into."""
-    fields: NDArray[np.float32] = array[rows].astype(np.float32, copy=False)
-    sites = fields.reshape(-1, math.prod(array.shape[1:]))
-    if (suspect := ~(np.abs(sites[:, 0]) > 0)).any():
-        measured = array.file[_COLUMNS["phi_squared"]][rows][suspect]
-        if not np.allclose(np.square(sites[suspect], dtype=float).mean(1), measured):
-            raise DamageError("its fields are not the ones that were measured")
-    return fields
-
-
-def _check_chains(chain: NDArray[np.int32], header: EnsembleHeader) -> None:
-    """A Fletcher checksum cannot tell the bytes of 0 from those of −1."""
-    chains = 0 if isinstance(header.sampler, DrawRecord) else header.sampler.chains
-    if not (chain.min(initial=0) >= 0 and len(np.unique(chain)) <= chains if chains else (chain == INDEPENDENT).all()):
-        raise DamageError(f"its chain numbers are not those of {header.method}")
 
 
 def _rows_per_chunk(theory: Theory) -> int:
