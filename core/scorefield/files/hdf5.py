@@ -4,8 +4,8 @@ On a damaged file the HDF5 library can loop for ever with the interpreter's lock
 process that may die in our place first goes through all that the library has to parse.
 """
 
-import time
 from pathlib import Path
+from time import monotonic
 
 import h5py
 
@@ -30,7 +30,7 @@ def open_hdf5(path: Path, name: str) -> h5py.File:
 
 
 def _fault(path: Path, name: str) -> str:
-    status, start = path.stat(), time.monotonic()
+    status, start = path.stat(), monotonic()
     identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     for key, (_, expiry) in _verdicts.copy().items():
         if expiry < start:
@@ -41,6 +41,6 @@ def _fault(path: Path, name: str) -> str:
         fault = find_fault(path)
     except OSError as error:
         raise ScorefieldError(f"cannot check {name}: {error}") from error
-    end = time.monotonic()
+    end = monotonic()
     _verdicts[identity] = fault, end + _TRUSTED_FOR * (end - start)
     return fault
