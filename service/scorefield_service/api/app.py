@@ -17,6 +17,8 @@ from scorefield_service.store.catalogue import Catalogue
 
 _STREAM_THREADS = 2
 """Streams share a few threads of their own, so that however many there are, other requests do not queue behind them."""
+_UPLOAD_THREADS = 4
+"""So do the checks of uploaded files."""
 
 
 def create_app(settings: Settings, *, make_token: bool = False) -> FastAPI:
@@ -33,6 +35,7 @@ def create_app(settings: Settings, *, make_token: bool = False) -> FastAPI:
     app.state.queue = JobQueue(app.state.catalogue, settings)
     app.state.metrics = create_registry(app.state.catalogue, settings.worker_timeout)
     app.state.stream_threads = CapacityLimiter(_STREAM_THREADS)
+    app.state.upload_threads = CapacityLimiter(_UPLOAD_THREADS)
     app.state.export_processes = CapacityLimiter(1)
     token = settings.api_token.get_secret_value() if settings.api_token else None
     app.state.own_token = None

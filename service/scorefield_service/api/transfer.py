@@ -87,4 +87,4 @@ async def upload(
                 await run_in_threadpool(os.fsync, file.wrapped.fileno())  # which is too slow for the transaction
         except ClientDisconnect as error:
             raise InputError("the upload was cut off") from error
-        return await run_in_threadpool(keep, folder / "upload")
+        return await anyio.to_thread.run_sync(keep, folder / "upload", limiter=request.app.state.upload_threads)
