@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.openapi.models import Example
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from scorefield.specs.results import Progress
 from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheQueue, with_headers
 from scorefield_service.api.polling import Backoff
 from scorefield_service.schemas import AnySpec, Job, Page, Status
@@ -90,6 +91,12 @@ async def get_job(
             break
         await backoff.pause(at_most=deadline - time.monotonic())
     return job
+
+
+@router.get("/{job_id}/progress")
+def list_progress(job: Annotated[Job, Depends(_existing_job)], queue: TheQueue, offset: Offset = 0) -> list[Progress]:
+    """What `events` has sent so far, oldest first and without waiting. Ask for the rest until the list is empty."""
+    return queue.events(job.id, offset)
 
 
 @router.get("/{job_id}/events", response_class=EventSourceResponse)
