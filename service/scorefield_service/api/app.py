@@ -28,6 +28,7 @@ def create_app(settings: Settings, *, make_token: bool = False) -> FastAPI:
         version=__version__,
         summary="Lattice φ⁴ theory by HMC and by data-free diffusion, with honest errors.",
         responses=PROBLEM_RESPONSES,
+        docs_url=None,
         redoc_url=None,
     )
     app.state.settings = settings

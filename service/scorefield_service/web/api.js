@@ -1,71 +1,65 @@
 // The service's HTTP API. Every failure becomes an Error whose message is in words.
+//
+// A browser has six connections to a server for all its tabs together. So nothing here waits on the service for news:
+// the page asks again and again, and each answer comes at once.
 
-const STORED_TOKEN = "scorefield-token";
-const RETRY_MILLISECONDS = 1000;
+import { token } from "./token.js";
 
-export const token = {
-  get: () => sessionStorage.getItem(STORED_TOKEN),
-  set: (value) => sessionStorage.setItem(STORED_TOKEN, value),
-  forget: () => sessionStorage.removeItem(STORED_TOKEN),
-};
+const PATIENCE_MILLISECONDS = 30_000;
 
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+/** No whole answer has come, so the service may or may not have acted. */
+export class NoAnswerError extends Error {}
 
 export const pathOf = (shelf, id) => `v1/${shelf}/${encodeURIComponent(id)}`;
 
-async function request(path, { headers = {}, ...options } = {}) {
-  if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
-  const response = await fetch(path, { headers, cache: "no-store", ...options }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("The service cannot be reached.");
-  });
-  if (response.ok) return response;
+/** `as` names the method of the response that reads its body. */
+async function request(path, as, { bearer = token.get(), headers, ...options } = {}) {
+  const response = await fetch(path, {
+    headers: { ...headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) },
+    cache: "no-store",
+    signal: AbortSignal.timeout(PATIENCE_MILLISECONDS),
+    ...options,
+  }).catch(giveUp);
+  if (response.ok) return response[as]().catch(giveUp);
   const problem = await response.json().catch(() => ({}));
+  if (!problem.detail && response.status > 500) giveUp(); // as a proxy does when the service behind it is silent
   const error = new Error(problem.detail ?? `The service answered with status ${response.status}.`);
   throw Object.assign(error, { status: response.status });
 }
 
-export const get = async (path, signal) => (await request(path, { signal })).json();
-
-export async function post(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  return (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
+function giveUp() {
+  throw new NoAnswerError("The service cannot be reached.");
 }
 
-/** Calls onProgress with each report of a job from its start, across broken connections, until the job ends. */
-export async function follow(id, onProgress, signal) {
-  let last = "-1";
-  while (!signal.aborted) {
-    try {
-      const response = await request(`${pathOf("jobs", id)}/events`, { signal, headers: { "Last-Event-ID": last } });
-      for await (const message of messagesOf(response)) {
-        if (message.event === "end") return;
-        if (message.event !== "progress") continue;
-        last = message.id;
-        onProgress(JSON.parse(message.data));
-      }
-    } catch (error) {
-      if (error.status < 500) throw error;
-    }
-    await pause(RETRY_MILLISECONDS);
-  }
+export const get = (path) => request(path, "json");
+
+/** A job, a model or an ensemble, or null if there is none of that id. */
+export const lookUp = (shelf, id) =>
+  get(pathOf(shelf, id)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+
+export function post(path, body, headers) {
+  headers = { ...headers, "Content-Type": "application/json" };
+  return request(path, "json", { method: "POST", headers, body: JSON.stringify(body) });
 }
 
-// EventSource cannot send a token.
-async function* messagesOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", read; !(read = await reader.read()).done;) {
-    const messages = (rest + read.value).split("\n\n");
-    rest = messages.pop();
-    for (const message of messages) {
-      yield Object.fromEntries([...message.matchAll(/^(\w+): (.*)$/gm)].map((match) => match.slice(1)));
-    }
+/** A token counts as right until the service has refused it. */
+export const accepts = (bearer) =>
+  request("v1/workers", "json", { bearer }).then(
+    () => true,
+    (error) => error.status !== 401,
+  );
+
+/** Calls `refresh` again and again, while the tab can be seen, until it gives false. */
+export async function poll(refresh, milliseconds) {
+  while (document.hidden || (await refresh()) !== false) {
+    await new Promise((resolve) => setTimeout(resolve, milliseconds));
   }
 }
 
 /** Some configurations of an ensemble, each a Float32Array of its sites. */
-export async function fieldsOf(ensemble, offset, limit, signal) {
+export async function fieldsOf(ensemble, offset, limit) {
   const path = `${pathOf("ensembles", ensemble.id)}/configurations?offset=${offset}&limit=${limit}`;
-  const bytes = await (await request(path, { signal })).arrayBuffer();
+  const bytes = await request(path, "arrayBuffer");
   const sites = ensemble.theory.shape.reduce((product, extent) => product * extent);
   const [start, record] = [10 + new DataView(bytes).getUint16(8, true), 4 * sites + 12];
   return Array.from({ length: limit }, (_, index) => new Float32Array(bytes, start + index * record, sites));
@@ -77,4 +71,4 @@ export function save(blob, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export const download = async (path, name) => save(await (await request(path)).blob(), name);
+export const download = async (path, name) => save(await request(path, "blob", { signal: null }), name);

@@ -38,18 +38,3 @@ export function say(node, message) {
   node.hidden = !message;
   node.textContent = message ?? "";
 }
-
-/** A button that is disabled while its action runs, and shows a failure in `problem`. */
-export function button(label, problem, action) {
-  async function onclick() {
-    this.disabled = true;
-    try {
-      say(problem, null);
-      await action();
-    } catch (error) {
-      say(problem, error.message);
-    }
-    this.disabled = false;
-  }
-  return element("button", { onclick }, label);
-}

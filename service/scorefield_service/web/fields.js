@@ -1,6 +1,6 @@
 // The latest configurations of an ensemble, as pictures.
 
-import { fieldsOf, get, pathOf } from "./api.js";
+import { fieldsOf } from "./api.js";
 import { card, element } from "./dom.js";
 import { count, METHODS } from "./words.js";
 
@@ -12,46 +12,28 @@ const [NEGATIVE, POSITIVE] = [
 ];
 
 export class FieldsView {
-  #id;
   #shown = 0;
   #pictures = element("div.fields");
   #caption = element("p.hint");
-  /** The catalogue's entry, as of the last refresh. */
-  ensemble;
 
-  constructor(id) {
-    this.#id = id;
+  constructor() {
     this.card = card("Configurations", this.#pictures, this.#caption);
     this.card.hidden = true;
   }
 
   /** An unfinished ensemble can be read only while its job is `active`. */
-  async refresh(active, signal) {
-    if (this.ensemble?.ready) return;
-    const ensemble = await get(pathOf("ensembles", this.#id), signal);
-    const {
-      available,
-      samples,
-      method,
-      theory: { shape },
-    } = ensemble;
-    if (available > this.#shown && (active || ensemble.ready)) {
-      const limit = Math.min(
-        available,
-        SHOWN,
-        Math.ceil(MOST_SITES / shape.reduce((product, extent) => product * extent)),
-      );
-      const fields = await fieldsOf(ensemble, available - limit, limit, signal);
-      const reach = Math.max(
-        ...fields.map((field) => field.reduce((most, value) => Math.max(most, Math.abs(value)), 0)),
-      );
-      this.#pictures.replaceChildren(...fields.map((field) => picture(field, shape, reach)));
-      this.card.firstChild.textContent = `Configurations: ${METHODS[method]}`;
-      this.#caption.textContent = `The latest of ${count(available)} out of ${count(samples)}. Blue is φ < 0, red φ > 0, up to ${reach.toFixed(1)}.`;
-      this.card.hidden = false;
-      this.#shown = available;
-    }
-    this.ensemble = ensemble;
+  async show(ensemble, active) {
+    const { available, samples, method, ready, theory } = ensemble;
+    if (available <= this.#shown || !(active || ready)) return;
+    const sites = theory.shape.reduce((product, extent) => product * extent);
+    const limit = Math.min(available, SHOWN, Math.ceil(MOST_SITES / sites));
+    const fields = await fieldsOf(ensemble, available - limit, limit);
+    const reach = Math.max(...fields.map((field) => field.reduce((most, value) => Math.max(most, Math.abs(value)), 0)));
+    this.#pictures.replaceChildren(...fields.map((field) => picture(field, theory.shape, reach)));
+    this.card.firstChild.textContent = `Configurations: ${METHODS[method]}`;
+    this.#caption.textContent = `The latest of ${count(available)} out of ${count(samples)}. Blue is φ < 0, red φ > 0, up to ${reach.toFixed(1)}.`;
+    this.card.hidden = false;
+    this.#shown = available;
   }
 }
 

@@ -1,71 +1,84 @@
 // One job: its state and controls, training and configurations as they go, its result, and its files.
 
-import { download, follow, get, pathOf, pause, post, save } from "./api.js";
-import { Chart, COLOUR_OF } from "./charts.js";
-import { button, card, element, fill, say } from "./dom.js";
+import { button } from "./actions.js";
+import { get, lookUp, NoAnswerError, pathOf, poll, post } from "./api.js";
+import { card, element, fill, say } from "./dom.js";
+import { DownloadsView } from "./downloads.js";
 import { FieldsView } from "./fields.js";
 import { badge, jobRow } from "./lists.js";
+import { about, sentence, withoutIds } from "./refusals.js";
 import { resultOf } from "./results.js";
+import { TrainingView } from "./training.js";
 import { isActive, kindOf, METHODS, progressOf, statusOf, subjectOf } from "./words.js";
 
 const REFRESH_MILLISECONDS = 700;
 const RUNS_PER_REQUEST = 100;
 
 /** Shows a job in `parent`, and keeps it up to date until `signal` says to stop. */
-export async function showJob(parent, id, signal) {
-  const view = new JobView(id, signal);
+export function showJob(parent, id, signal) {
+  const view = new JobView(id);
   parent.replaceChildren(...view.nodes);
-  while (!signal.aborted && (await view.refresh())) await pause(REFRESH_MILLISECONDS);
+  poll(() => !signal.aborted && view.refresh(), REFRESH_MILLISECONDS);
+}
+
+/** The ids of the ensembles that a job makes or analyses, by their labels. */
+function ensemblesOf(job) {
+  if (job.ensemble_ids) return Object.entries(job.ensemble_ids).map(([method, id]) => [METHODS[method], id]);
+  const id = job.kind === "estimate" ? job.spec.ensemble_id : job.ensemble_id;
+  return id ? [["Ensemble", id]] : [];
 }
 
 class JobView {
-  #path;
-  #signal;
-  #fields;
-  #charts;
-  #runsListedAt;
-  #following = false;
-  #followedToTheEnd = false;
-  #reports = new Map();
+  #id;
+  #job;
+  #downloads;
+  #ensembles;
+  #partsShownAt;
+  /** The ids of the model and the ensembles of which there is nothing more to show. */
+  #settled = new Set();
   #head = element("div");
-  #controls = element("div.actions");
   #problem = element("p.problem", { role: "alert", hidden: true });
   #refusal = element("p.problem", { role: "alert", hidden: true });
+  #control = button("Cancel", this.#refusal, () => this.#cancelOrResume());
+  #controls = element("div.actions", { hidden: true }, this.#control);
   #live = element("div.panels");
+  #training = new TrainingView(this.#live);
   #runs = element("div.runs");
-  #files = element("div");
+  #runsCard = Object.assign(card("Runs", this.#runs), { hidden: true });
   #result = element("div", { hidden: true });
-  #filesProblem = element("p.problem", { role: "alert", hidden: true });
 
-  constructor(id, signal) {
-    [this.#path, this.#signal] = [pathOf("jobs", id), signal];
-    this.runsCard = Object.assign(card("Runs", this.#runs), { hidden: true });
-    this.filesCard = Object.assign(card("Download", this.#files, this.#filesProblem), { hidden: true });
+  constructor(id) {
+    this.#id = id;
     const top = element("section.card", this.#head, this.#controls, this.#refusal, this.#problem);
-    this.nodes = [top, this.#result, this.#live, this.filesCard, this.runsCard];
+    this.nodes = [top, this.#result, this.#live, this.#runsCard];
   }
 
   /** Whether there may be more to show later. A job that has stopped can be resumed, from here or elsewhere. */
   async refresh() {
-    let job;
+    let failures = [];
     try {
-      job = await get(this.#path, this.#signal);
+      const job = await lookUp("jobs", this.#id);
+      if (!job) {
+        say(this.#problem, "There is no job at this address. Pick one from the list.");
+        return false;
+      }
       this.#showState(job);
-      if (job.result && this.#result.isConnected) this.#result.replaceWith(...resultOf(job));
-      if (job.model_id && !this.#following && (isActive(job) || !this.#followedToTheEnd)) this.#followTraining(job);
-      await this.#showEnsembles(job);
-      if (job.kind === "scan") await this.#showRuns(job);
-      say(this.#problem, job.error && `It failed: ${job.error}`);
-      return job.status !== "succeeded";
+      const state = JSON.stringify([job.status, job.progress]);
+      if (job.status === "running" || state !== this.#partsShownAt) failures = await this.#showParts(job);
+      this.#partsShownAt = failures.length ? null : state;
     } catch (error) {
-      say(this.#problem, error.message);
-      return !(error.status < 500) || Boolean(job && isActive(job));
-    } finally {
-      if (job) this.#showFiles(job);
+      failures = [error];
     }
+    const job = this.#job;
+    const told = failures.find((error) => !(error instanceof NoAnswerError)); // the banner tells of those
+    const message = job?.error ? `It failed: ${job.error}` : told?.message;
+    say(this.#problem, message && sentence(job ? withoutIds(message, job) : message));
+    return job?.status !== "succeeded" || failures.some((error) => !(error.status < 500));
   }
 
   #showState(job) {
+    if (job.status !== this.#job?.status) say(this.#refusal, null);
+    this.#job = job;
     const { progress } = job;
     const scan = job.scan_id && element("a", { href: `#${job.scan_id}` }, "part of a scan");
     const facts = ` · seed ${job.spec.seed} · ${new Date(job.created_at).toLocaleString()}`;
@@ -76,91 +89,60 @@ class JobView {
       isActive(job) && element("progress", progress?.total ? { max: progress.total, value: progress.completed } : {}),
       isActive(job) && element("p.hint", progress ? progressOf(progress) : "Waiting for a worker, or for its input."),
     );
-    const [label, route] = isActive(job) ? ["Cancel", "cancel"] : ["Resume", "resume"];
-    const act = async () => this.#showState(await post(`${this.#path}/${route}`));
-    fill(this.#controls, job.status !== "succeeded" && button(label, this.#refusal, act));
+    this.#control.firstChild.data = isActive(job) ? "Cancel" : "Resume";
+    this.#controls.hidden = job.status === "succeeded";
   }
 
-  async #followTraining(job) {
-    this.#following = true;
-    const onProgress = ({ stage, completed, metrics }) => {
-      if (stage === "training" && completed) this.#plotTraining(completed, metrics);
-    };
-    await follow(job.id, onProgress, this.#signal).catch((error) => say(this.#problem, error.message));
-    [this.#following, this.#followedToTheEnd] = [false, true];
+  async #cancelOrResume() {
+    const path = `${pathOf("jobs", this.#id)}/${isActive(this.#job) ? "cancel" : "resume"}`;
+    this.#showState(await about(this.#job, post(path)));
   }
 
-  #plotTraining(updates, metrics) {
-    this.#reports.set(updates, metrics);
-    const x = [...this.#reports.keys()].sort((one, other) => one - other);
-    const line = (name, label) => [
-      {
-        label,
-        colour: COLOUR_OF.diffusion,
-        x,
-        values: x.map((at) => (this.#reports.get(at)[name] > 0 ? { value: this.#reports.get(at)[name] } : null)),
-      },
-    ];
-    const [ess, loss] = [line("ess", "ESS"), line("loss", "loss")];
-    if (!this.#charts) {
-      this.#charts = [
-        new Chart("ESS in training", "updates", ess),
-        new Chart("Loss in training", "updates", loss, { logarithmic: true }),
-      ];
-      this.#live.prepend(...this.#charts.map((chart) => chart.card));
+  /** Shows each part whatever becomes of the others, and gives the errors of those that have failed. */
+  async #showParts(job) {
+    if (!this.#downloads) {
+      this.#ensembles = ensemblesOf(job).map(([label, id]) => ({ label, id, fields: new FieldsView() }));
+      this.#downloads = new DownloadsView(job, ["Result", "Model", ...this.#ensembles.map(({ label }) => label)]);
+      this.#live.append(...this.#ensembles.map(({ fields }) => fields.card));
+      this.#live.after(this.#downloads.card);
     }
-    this.#charts[0].update(ess);
-    this.#charts[1].update(loss);
+    if (job.result && this.#result.isConnected) {
+      this.#result.replaceWith(...resultOf(job));
+      this.#downloads.showResult("Result", job.result);
+    }
+    const outcomes = await Promise.allSettled([
+      job.model_id && this.#training.refresh(job),
+      job.model_id && this.#showModel(job.model_id),
+      ...this.#ensembles.map((ensemble) => this.#showEnsemble(ensemble, isActive(job))),
+      job.kind === "scan" && this.#showRuns(job),
+    ]);
+    return outcomes.map((outcome) => outcome.reason).filter(Boolean);
   }
 
-  async #showEnsembles(job) {
-    if (!this.#fields) {
-      const ids = job.ensemble_ids
-        ? Object.values(job.ensemble_ids)
-        : [job.ensemble_id ?? (job.kind === "estimate" && job.spec.ensemble_id)];
-      this.#fields = ids.filter(Boolean).map((id) => new FieldsView(id));
-      this.#live.append(...this.#fields.map((view) => view.card));
-    }
-    await Promise.all(this.#fields.map((view) => view.refresh(isActive(job), this.#signal)));
+  async #showModel(id) {
+    if (this.#settled.has(id)) return;
+    const model = await lookUp("models", id);
+    if (!model) this.#downloads.showDeleted("Model");
+    if (model?.ready) this.#downloads.showModel("Model", model);
+    if (!model || model.ready) this.#settled.add(id);
+  }
+
+  async #showEnsemble({ label, id, fields }, active) {
+    if (this.#settled.has(id)) return;
+    const ensemble = await lookUp("ensembles", id);
+    if (!ensemble) this.#downloads.showDeleted(label);
+    if (ensemble?.ready) this.#downloads.showEnsemble(label, ensemble);
+    if (ensemble) await fields.show(ensemble, active);
+    if (!ensemble || ensemble.ready) this.#settled.add(id);
   }
 
   /** Those that are running, and all of them once the scan has ended. */
   async #showRuns(scan) {
-    if (!isActive(scan) && this.#runsListedAt === scan.status) return;
     const [runs, filter] = [[], isActive(scan) ? "&status=running" : ""];
     for (let page; !page || page.items.length === RUNS_PER_REQUEST; runs.push(...page.items)) {
-      const query = `scan_id=${scan.id}&offset=${runs.length}&limit=${RUNS_PER_REQUEST}${filter}`;
-      page = await get(`v1/jobs?${query}`, this.#signal);
+      page = await get(`v1/jobs?scan_id=${scan.id}&offset=${runs.length}&limit=${RUNS_PER_REQUEST}${filter}`);
     }
     fill(this.#runs, runs.reverse().map(jobRow));
-    [this.runsCard.hidden, this.#runsListedAt] = [!runs.length, scan.status];
-  }
-
-  #showFiles(job) {
-    const offer = (label, action) => button(label, this.#filesProblem, action);
-    const file = (label, path, name) => offer(label, () => download(path, name));
-    const row = (label, ...buttons) => element("div.actions", element("span", label), buttons);
-    const result = () => save(new Blob([JSON.stringify(job.result, null, 2)]), `${job.kind}-${job.id}.json`);
-    const reweighted = job.spec.reweight_to == null ? "" : `&reweight_to=${job.spec.reweight_to}`;
-    const ready = (this.#fields ?? []).map((view) => view.ensemble).filter((ensemble) => ensemble?.ready);
-    fill(
-      this.#files,
-      job.result &&
-        row(
-          "Result",
-          offer("JSON", result),
-          job.model_id && file("Model", `${pathOf("models", job.model_id)}/file`, `${job.model_id}.safetensors`),
-        ),
-      ready.map(({ id, method }) => {
-        const [path, stem] = [pathOf("ensembles", id), `${method}-${id}`];
-        return row(
-          METHODS[method],
-          file(reweighted ? "HDF5, not reweighted" : "HDF5", `${path}/file`, `${stem}.h5`),
-          file("CSV", `${path}/export?format=csv${reweighted}`, `${stem}.csv`),
-          file("pyerrors", `${path}/export?format=pyerrors${reweighted}`, `${stem}.json.gz`),
-        );
-      }),
-    );
-    this.filesCard.hidden = !this.#files.children.length;
+    this.#runsCard.hidden = !runs.length;
   }
 }

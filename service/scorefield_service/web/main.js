@@ -1,10 +1,12 @@
-// Signing in, the lists at the side, and which job the address names.
+// The lists at the side, and which job the address names.
 
-import { get, pause, token } from "./api.js";
-import { button, element, fill, say } from "./dom.js";
+import { signIn } from "./access.js";
+import { get, poll } from "./api.js";
+import { element, fill, say } from "./dom.js";
 import { setUpForm } from "./form.js";
 import { showJob } from "./job.js";
 import { jobRow, workerRow } from "./lists.js";
+import { sentence } from "./refusals.js";
 
 const REFRESH_MILLISECONDS = 1500;
 const JOBS_PER_PAGE = 8;
@@ -13,84 +15,63 @@ const find = (selector) => document.querySelector(selector);
 let offset = 0;
 let shown = new AbortController();
 
-async function signIn() {
-  const form = find("#sign-in");
-  for (;;) {
-    if (token.get()) {
-      const error = await get("v1/workers").then(
-        () => null,
-        (refusal) => refusal,
-      );
-      if (error?.status !== 401) break;
-      say(form.querySelector(".problem"), "That is not this service's token.");
-    }
-    form.hidden = false;
-    await new Promise((resolve) => (form.onsubmit = (event) => resolve(event.preventDefault())));
-    // A header cannot carry other characters, and no token has them.
-    token.set(form.elements.token.value.trim().replace(/[^ -~]/g, "?"));
-  }
-  form.hidden = true;
-  find("#sign-out").hidden = false;
-  find("#sign-out").onclick = signOut;
-}
-
-function signOut() {
-  token.forget();
-  location.reload();
-}
-
+/** It also has the only word on whether the service can be reached. */
 async function refreshLists() {
+  const asked = offset;
   try {
     const [jobs, workers] = await Promise.all([
-      get(`v1/jobs?runs=hide&offset=${offset}&limit=${JOBS_PER_PAGE}`),
+      get(`v1/jobs?runs=hide&offset=${asked}&limit=${JOBS_PER_PAGE}`),
       get("v1/workers"),
     ]);
+    if (asked !== offset) return;
     fill(find("#jobs"), jobs.total ? jobs.items.map(jobRow) : element("p.hint", "None yet."));
     fill(
       find("#workers"),
       workers.total ? workers.items.map(workerRow) : element("p.hint", "None is running, so jobs will wait."),
     );
-    fill(find("#pages"), offset > 0 && pager("Newer", -1), offset + JOBS_PER_PAGE < jobs.total && pager("Older", 1));
+    turnTo(find("#newer"), asked - JOBS_PER_PAGE, jobs.total);
+    turnTo(find("#older"), asked + JOBS_PER_PAGE, jobs.total);
     say(find("#outage"), null);
   } catch (error) {
-    if (error.status === 401) signOut();
-    say(find("#outage"), `${error.message} Trying again.`);
+    if (error.status === 401) location.reload();
+    say(find("#outage"), `${sentence(error.message)} Trying again.`);
   }
 }
 
-async function refreshForEver() {
-  for (;;) {
-    if (!document.hidden) await refreshLists();
-    await pause(REFRESH_MILLISECONDS);
-  }
-}
-
-function pager(label, direction) {
-  return button(label, find("#outage"), () => {
-    offset += direction * JOBS_PER_PAGE;
-    return refreshLists();
-  });
+function turnTo(button, first, total) {
+  button.hidden = first < 0 || first >= total;
+  button.onclick = () => {
+    offset = first;
+    refreshLists();
+  };
 }
 
 function showNamedJob() {
   shown.abort();
   shown = new AbortController();
   const id = location.hash.slice(1);
+  find("main").classList.toggle("with-job", Boolean(id));
   if (!id)
     return fill(find("#job"), element("section.card", element("p.hint", "Submit a job, or pick one from the list.")));
   showJob(find("#job"), id, shown.signal);
-  find("#job").scrollIntoView({ block: "nearest" });
+  bringJobIntoView();
 }
 
-if (document.body.dataset.access === "token") await signIn();
+// The job is first in its column at every width, and so what it gains later cannot push it off the screen.
+const bringJobIntoView = () => scrollTo({ top: 0 });
+
+await signIn(find("#sign-in"), find("#sign-out"));
 find("main").hidden = false;
 setUpForm(find("#new-job"), (job) => {
   offset = 0;
   location.hash = job.id;
+  bringJobIntoView();
 });
 addEventListener("hashchange", () => {
   showNamedJob();
   refreshLists();
 });
+// A link to the job that is open changes no address.
+addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && bringJobIntoView());
 showNamedJob();
-refreshForEver();
+poll(refreshLists, REFRESH_MILLISECONDS);

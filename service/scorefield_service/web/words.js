@@ -37,7 +37,7 @@ export function subjectOf({ kind, spec, result }) {
   const from = result?.diagnostics?.reweighted_from;
   const theory = spec.theory ?? result?.theory;
   if (theory)
-    return `${theory.shape.join("×")}, κ = ${theory.kappa}, λ = ${theory.lambda}${from == null ? "" : `, reweighted from κ = ${from}`}`;
+    return `${theory.shape.length > 1 ? "" : "chain of "}${theory.shape.join("×")}, κ = ${theory.kappa}, λ = ${theory.lambda}${from == null ? "" : `, reweighted from κ = ${from}`}`;
   return spec.model_id ? `of model ${spec.model_id.slice(0, 8)}` : `of ensemble ${spec.ensemble_id.slice(0, 8)}`;
 }
 

@@ -1,0 +1,87 @@
+"""What is typed into the form, and what is said against it."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.service.web.helpers import fill, status, submit
+
+pytestmark = pytest.mark.xdist_group("one browser")
+
+READ = {
+    "real": {
+        0.2705: ["0.2705", "0,2705", " ,2705 ", "2,705e-1", "+.2705"],
+        0.022: ["0,022"],
+        1.145: ["1.145", "1,1450"],
+        -0.5: ["−0,5"],
+        12.5: ["12,5"],
+    },
+    "whole": {10_000: ["10000", "10,000", "10 000", "10\u202f000", "1e4"], 1_500_000: ["1,500,000", "1,5e6", "1.5E6"]},
+    "extents": {(8, 16): ["8,16", "8, 16", "8 16", "8; 16", "[8, 16]", "8, 16,"], (8,): ["8"], (64, 128): ["64,128"]},
+    "lattice": {
+        (8, 8): ["8x8", "8 X 8", "8×8", "8*8", "8 8", "8,8", "(8, 8)", "8^2", "8²"],
+        (8,): ["8^1"],
+        (4, 4, 4, 16): ["4^3x16", "4³ × 16"],
+    },
+}
+REFUSED = {
+    "real": ["", "1,145", "1,000", "1,000.5", "0,2,7", "0. 27", "1e999", "0x10", "8²"],
+    "whole": ["10.000", "10,00", "1,0000", "0,500", "2.5", "1e-1", "9007199254740993"],
+    "extents": ["", "8.16", "8, 1,024", "8x16", "8-16"],
+    "lattice": ["", "8", "8,", "8x", "8.8", "2,048", "16,384x2", "8^0", "2^99999999999", "-8x8"],
+}
+
+
+def read(page, reader, text):
+    script = """async ([reader, text]) => {
+        const readers = await import("./web/numbers.js");
+        try { return readers[reader](text); } catch (error) { return error.name; }
+    }"""
+    value = page.evaluate(script, [reader, text])
+    return tuple(value) if isinstance(value, list) else value
+
+
+def test_numbers_are_read_as_people_type_them_or_refused_where_in_doubt(page, link):
+    page.goto(link)
+    expected = {(reader, text): value for reader in READ for value, texts in READ[reader].items() for text in texts}
+    expected |= {(reader, text): "Error" for reader, texts in REFUSED.items() for text in texts}
+    assert {case: read(page, *case) for case in expected} == expected
+
+
+def test_commas_reach_the_service_as_they_were_meant(page, link, service):
+    page.goto(link)
+    page.get_by_label("Scan").check()
+    submit(page, sizes="8,16", low="0,26", high="0,275", samples="10,000", **{"lambda": "0,022"})
+    expect(status(page)).to_have_text("queued")
+    spec = service.get(f"/v1/jobs/{page.url.partition('#')[2]}").json()["spec"]
+    assert [spec[name] for name in ("sizes", "kappa", "lambda", "samples")] == [[8, 16], [0.26, 0.275], 0.022, 10_000]
+
+
+REFUSALS = {
+    "Study": [
+        ({"shape": "8"}, "Lattice: write 8x8 for a square, or 8^1 for a chain."),
+        ({"kappa": "<img src=x>"}, "κ: “<img src=x>” is not a number."),
+        ({"max_seconds": "1,200"}, "Training seconds: “1,200” can be read in two ways. Write 1200 or 1,2000."),
+        ({"shape": "1x1", "kappa": "-1"}, "Lattice: each extent must be at least 2. κ: must be at least 0."),
+        ({"max_seconds": "0"}, "Training seconds: must be more than 0."),
+        ({"samples": "1e9"}, "Samples: must be at most 10,000,000."),
+        ({"lambda": "0"}, "At λ = 0 the theory exists only for κ < 1/(2D) = 0.25, and κ is 0.2705."),
+    ],
+    "Scan": [
+        ({"sizes": "1", "high": "-1"}, "Sizes L: each extent must be at least 2. κ to: must be at least 0."),
+        ({"sizes": "2 3 4 5 6 7 8 9 10", "points": "1"}, "Sizes L: give at most 8. Runs per size: must be at least 2."),
+        ({"low": "0,3"}, "κ must go from a lower value to a higher one, and not (0.3, 0.28)."),
+        ({"sizes": "2048"}, "Sizes L: the lattice has more than the limit of 1,048,576 sites."),
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", REFUSALS)
+def test_refusals_use_the_form_s_labels(page, link, tolerated, kind):
+    tolerated.add("422")
+    page.goto(link)
+    page.get_by_label(kind).check()
+    for fields, message in REFUSALS[kind]:
+        before = {name: page.locator(f"[name={name}]").input_value() for name in fields}
+        submit(page, **fields)
+        expect(page.get_by_role("alert")).to_have_text(message)
+        fill(page, **before)
