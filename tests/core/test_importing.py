@@ -17,6 +17,7 @@ from tests.theories import CRITICAL, normal, shapes
 
 THEORY = Theory(shape=(4, 6), kappa=0.2705, lambda_=0.022)
 CHAINS, LENGTH = 4, 600
+NINE = normal(9, 4, 6).numpy()
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,7 @@ def as_npy(path, array):
 
 def as_npz(path, array=None, **arrays):
     with path.open("wb") as file:
-        np.savez_compressed(file, **({} if array is None else {"cfgs": array}), **arrays, parameters={"kappa": 0.27})
+        np.savez_compressed(file, **({} if array is None else {"cfgs": array}), **arrays)
 
 
 def as_hdf5(path, array=None, **arrays):
@@ -220,19 +221,19 @@ def test_of_several_arrays_the_usual_or_the_named_one_is_read(read, chain):
 @pytest.mark.parametrize(
     ("array", "how", "cause"),
     [
-        (np.ones((9, 6, 4)), {}, "order of its extents"),
+        (np.ones((9, 5, 4)), {}, "order of its extents"),
         (np.ones((4, 6)), {}, "N > 1 configurations"),
         (np.ones((0, 4, 6)), {}, "has 0 configurations"),
         (np.ones((9, 4, 6), complex), {}, "complex128"),
         (np.ones((9, 4, 6), int), {}, "int64"),
-        (np.array([{}]), {}, "more than plain arrays"),
-        (np.where(np.arange(9)[:, None] == 7, np.nan, np.ones(24)), {}, "nan in configuration 7"),
-        (np.ones((9, 4, 6)), {"theory": None}, "give its theory"),
-        (np.ones((9, 4, 6)), {"sample_axis": 1}, "axis 1 cannot be"),
-        (np.ones((9, 4, 6)), {"chains": 10}, "cannot share"),
-        (np.ones((9, 4, 6)), {"discard": 9}, "no configuration left"),
-        (np.ones((9, 4, 6)), {"save": as_npz, "key": "phi"}, "no array phi"),
-        (np.ones((9, 4, 6)), {"save": as_npz, "arrays": {"log_weight": np.ones(8)}}, "one number for each"),
+        (np.array([{}]), {}, "holds no plain array"),
+        (np.where(np.arange(9)[:, None] == 7, np.nan, NINE.reshape(9, 24)), {}, "nan in configuration 7"),
+        (NINE, {"theory": None}, "give its theory"),
+        (NINE, {"sample_axis": 1}, "axis 1 cannot be"),
+        (NINE, {"chains": 10}, "cannot share"),
+        (NINE, {"discard": 9}, "no configuration left"),
+        (NINE, {"save": as_npz, "key": "phi"}, "no array phi"),
+        (NINE, {"save": as_npz, "arrays": {"log_weight": np.ones(8)}}, "one number for each"),
         (np.zeros((10**5, 4, 6)), {"save": as_npz}, "real configurations never fit"),
     ],
 )
@@ -246,7 +247,7 @@ def test_bad_arrays_are_refused_by_cause_and_leave_nothing(read, tmp_path, array
 def test_a_cut_file_is_refused(chain, tmp_path, save):
     save(path := tmp_path / "file", chain)
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(InputError, match="is damaged"):
+    with pytest.raises(InputError, match="is damaged or cut short"):
         import_ensemble(path, THEORY)
 
 

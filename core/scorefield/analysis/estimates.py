@@ -10,7 +10,7 @@ from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weight
 from scorefield.analysis.reweighting import Reweighting, reweighted
 from scorefield.analysis.weights import effective_share
 from scorefield.ensemble import INDEPENDENT, Ensemble
-from scorefield.specs.records import DrawRecord, TrainingRecord
+from scorefield.specs.records import HARMLESS_REPEATS, DrawRecord, ImportRecord, TrainingRecord
 from scorefield.specs.results import Estimate, Measured, Study
 
 
@@ -21,6 +21,11 @@ def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curve
     """
     header, independent = ensemble.header, ensemble.summary["chain"][0] == INDEPENDENT
     findings = check_draws(ensemble) if independent else check_chains(ensemble)
+    if isinstance(header.sampler, ImportRecord) and header.sampler.scattered_repeats > HARMLESS_REPEATS:
+        findings.problems.append(
+            "Configurations repeat at scattered places, so errors would come out too small. For resampled draws, give "
+            "the original ones with their weights; for interleaved chains, their number; for shuffled ones, the order."
+        )
     target = reweighted(ensemble, reweight_to)
     drawn = None
     if findings.effective_samples:

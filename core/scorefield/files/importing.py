@@ -1,79 +1,138 @@
 """Other people's configurations as an ensemble."""
 
-import math
-from collections.abc import Iterator
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from scorefield.ensemble import INDEPENDENT, Ensemble, Records, configuration_dtype, summary_dtype
+from scorefield.ensemble import Ensemble
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, check_destination
-from scorefield.files.companions import Companions, choose_key
-from scorefield.files.containers import Array, check_stored, open_arrays
 from scorefield.files.ensemble_file import is_ensemble, verify_ensemble, write_ensemble
-from scorefield.files.layout import Layout, find_layout
-from scorefield.physics.measurements import summarise
-from scorefield.specs.records import EnsembleHeader, ImportRecord
+from scorefield.files.imports.arrays import BYTES_PER_SLICE
+from scorefield.files.imports.containers import Opener
+from scorefield.files.imports.merging import merge
+from scorefield.files.imports.runs import Reader, Run, as_one_run, with_weights_from
+from scorefield.files.imports.unpacker import Unpacker
+from scorefield.specs.records import WeightsKind
 from scorefield.specs.settings import MAX_SAMPLES, ImportSettings
 from scorefield.specs.theory import FieldName, Theory
 
-_LARGEST_VALUE = 1e9
-
 
 def import_ensemble(
-    path: FilePath,
+    path: FilePath | Sequence[FilePath],
     theory: Theory | None = None,
     *,
     key: str | None = None,
     sample_axis: int | None = None,
     chains: int | None = None,
-    weights: str | None = None,
+    weights: FilePath | Sequence[FilePath] | None = None,
+    weights_kind: WeightsKind | None = None,
+    order: str | None = None,
+    skip_unfilled: bool = False,
     discard: int = 0,
     field: FieldName | None = None,
     out: FilePath | None = None,
     overwrite: bool = False,
 ) -> Ensemble:
-    """Measure the configurations in a `.npy`, `.npz` or HDF5 file, and copy them to `out` if that is given.
+    """Measure the configurations in another program's file or files, and copy them to `out` if that is given.
 
+    `weights` is a key beside the configurations, or else a file, or a file for each of theirs.
     A file of our own format needs no theory, and is verified.
     """
-    field = field or (theory.own_field if theory else "phi")
+    if not (paths := _as_paths(path)):
+        raise InputError("give at least one file")
+    weight_files = [] if weights is None else _as_paths(weights)
     settings = ImportSettings(
-        theory=theory, key=key, sample_axis=sample_axis, chains=chains, weights=weights, discard=discard, field=field
+        theory=theory,
+        key=key,
+        sample_axis=sample_axis,
+        chains=chains,
+        weights=weights if isinstance(weights, str) else "none" if weight_files else None,
+        weights_kind=weights_kind,
+        order=order,
+        skip_unfilled=skip_unfilled,
+        discard=discard,
+        field=field or (theory.own_field if theory else "phi"),
     )
-    if out is not None:
-        check_destination(Path(out), overwrite)
-        if Path(out).resolve() == Path(path).resolve():
-            raise InputError(f"{path} cannot be converted onto itself: choose another name")
-    ensemble = read_any(Path(path), str(path), settings, None if out is None else Path(out), overwrite)
-    if out is not None and ensemble.path != Path(out):
-        raise InputError(f"{path} is a scorefield ensemble already, and needs no converting")
+    if isinstance(weights, str) and (weights == "none" or not os.path.isfile(weights)):  # noqa: PTH113
+        weight_files = []
+    if (destination := None if out is None else Path(out)) is not None:
+        check_destination(destination, overwrite)
+        if destination.resolve() in {each.resolve() for each in (*paths, *weight_files)}:
+            raise InputError(f"{out} cannot be converted onto itself: choose another name")
+    ensemble = _read({str(each): each for each in paths}, weight_files, settings, destination, overwrite, MAX_SAMPLES)
+    if destination is not None and ensemble.path != destination:
+        raise InputError(f"{paths[0]} is a scorefield ensemble already, and needs no converting")
     return ensemble
 
 
-def read_any(
-    path: Path, name: str, settings: ImportSettings, out: Path | None, overwrite: bool = False, most: int = MAX_SAMPLES
+def read_any(path: Path, name: str, settings: ImportSettings, out: Path | None, most: int = MAX_SAMPLES) -> Ensemble:
+    """As `import_ensemble`, for up to `most` configurations in one file, which messages call `name`.
+
+    No other file is opened: `weights` is only ever a key. One of our own is never copied.
+    """
+    return _read({name: path}, [], settings, out, False, most)
+
+
+def _as_paths(given: FilePath | Sequence[FilePath]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given]
+
+
+def _read(
+    files: dict[str, Path],
+    weight_files: list[Path],
+    settings: ImportSettings,
+    out: Path | None,
+    overwrite: bool,
+    most: int,
 ) -> Ensemble:
-    """As `import_ensemble`, for up to `most` configurations. Messages call the file `name`. Ours is never copied."""
-    if is_ensemble(path):
-        return _verify_own(path, name, settings)
-    with open_arrays(path, name, out.parent if out and out.parent.exists() else None) as arrays:
-        if settings.theory is None:
-            raise InputError(f"{name} is not a scorefield ensemble, so give its theory: the shape, kappa and lambda")
-        source = _Source(arrays, name, settings, settings.theory, most)
-        summary = source.measure()
-        kept = _position_in_chain(summary["chain"]) >= settings.discard
-        if not kept.any():
-            raise InputError(f"{name} has no configuration left once {settings.discard:,} of each chain are discarded")
-        ensemble = Ensemble(source.header(summary := summary[kept]), summary, out)
+    if own := next((name for name, path in files.items() if is_ensemble(path)), None):
+        if len(files) > 1:
+            raise InputError(f"{own} is a scorefield ensemble, and those cannot be merged: estimate each on its own")
+        return _verify_own(files[own], own, settings)
+    with _opener(out) as opener, tempfile.TemporaryFile(dir=opener.scratch) as spool:
+        if (theory := settings.theory) is None:
+            name = next(iter(files))
+            with opener.open(files[name], name):  # which names any damage first
+                raise InputError(
+                    f"{name} is not a scorefield ensemble, so give its theory: the shape, kappa and lambda"
+                )
+        reader = Reader(opener, settings, theory, most, spool if out else None)
+        runs = [reader.read(path, name, len(files) == 1, bool(weight_files)) for name, path in files.items()]
+        header, summary, spooled = merge(_weighted(runs, weight_files, opener), len(files), settings, theory)
         if out:
-            with write_ensemble(out, settings.theory, len(summary), overwrite) as file:
-                for start, fields in source.fields():
-                    file.append(fields[kept[start : start + len(fields)]])
-                file.finish(ensemble.header, summary)
-    return ensemble
+            spool.flush()
+            fields = np.memmap(spool, np.float32, "r").reshape(-1, *theory.shape)
+            with write_ensemble(out, theory, len(summary), overwrite) as file:
+                for start in range(0, len(summary), rows := max(1, BYTES_PER_SLICE // fields[0].nbytes)):
+                    file.append(fields[spooled[start : start + rows]])
+                file.finish(header, summary)
+    return Ensemble(header, summary, out)
+
+
+@contextmanager
+def _opener(out: Path | None) -> Iterator[Opener]:
+    """It unpacks beside `out`, where there must be room anyway, or else in the system's folder."""
+    beside = out.parent if out and out.parent.exists() else None
+    with tempfile.TemporaryDirectory(prefix=".scorefield-", dir=beside) as folder, closing(Unpacker()) as unpacker:
+        yield Opener(Path(folder), unpacker)
+
+
+def _weighted(runs: list[Run], weight_files: list[Path], opener: Opener) -> list[Run]:
+    """With single configurations joined into a run, and with the weights from files unless a key has found them."""
+    if len(weight_files) not in (0, 1, len(runs)):
+        raise InputError(f"give one file of weights, or one for each of the {len(runs)} files of configurations")
+    if len(weight_files) > 1:
+        runs = [with_weights_from(path, [run], opener)[0] for path, run in zip(weight_files, runs, strict=True)]
+    if singles := [run for run in runs if len(run) == 1]:
+        runs = [*(run for run in runs if len(run) > 1), as_one_run(singles)]
+    if len(weight_files) == 1 and not any(run.weights for run in runs):
+        return with_weights_from(weight_files[0], runs, opener)
+    return runs
 
 
 def _verify_own(path: Path, name: str, settings: ImportSettings) -> Ensemble:
@@ -83,95 +142,3 @@ def _verify_own(path: Path, name: str, settings: ImportSettings) -> Ensemble:
     if settings.theory and not settings.theory.matches(own := ensemble.header.theory):
         raise InputError(f"{name} is an ensemble of {own}, and not of {settings.theory}: leave out the theory")
     return ensemble
-
-
-class _Source:
-    """The array of configurations in a file, with the weights and chain numbers that lie beside it."""
-
-    def __init__(
-        self, arrays: dict[str, Array], name: str, settings: ImportSettings, theory: Theory, most: int
-    ) -> None:
-        self._arrays, self._name, self._settings, self._theory = arrays, name, settings, theory
-        self._is_stream = _is_stream(arrays, theory)
-        self._key = choose_key(arrays, name, settings.key, theory)
-        self._array = array = arrays[self._key]
-        if array.dtype.kind != "f":
-            raise InputError(f"{name} holds values of the type {array.dtype}, and a field is real floating point")
-        axis = 0 if self._is_stream else settings.sample_axis
-        self._layout: Layout = find_layout(array.shape, theory.shape, axis, name)
-        if not 1 <= self._layout.samples <= most:
-            raise InputError(f"{name} has {self._layout.samples:,} configurations, and an ensemble has 1 to {most:,}")
-        check_stored(array, name)
-        self._scale = 1.0 if self._is_stream else 1 / theory.scale_of(settings.field)
-
-    def fields(self) -> Iterator[tuple[int, NDArray[np.float32]]]:
-        """Slices of φ as they will be stored, each with the index of its first."""
-        start = 0
-        for part in self._layout.read(self._array, self._theory.shape):
-            values = self._scale * part.astype(np.float64)
-            if not (sound := np.abs(values) < _LARGEST_VALUE).all():
-                where = tuple(np.argwhere(~sound)[0])
-                raise InputError(f"{self._name} holds the value {part[where]} in configuration {start + where[0]}")
-            yield start, values.astype(np.float32, order="C")
-            start += len(part)
-
-    def measure(self) -> Records:
-        companions = Companions(self._arrays, self._name, self._key, self._layout.samples)
-        companions.check_couplings(self._theory)
-        chains, has_axis = companions.chains(), self._layout.chains > 1
-        if self._settings.chains and (chains is not None or has_axis):
-            raise InputError(f"{self._name} tells its chains apart itself: leave out the number of chains")
-        summary = np.empty(self._layout.samples, summary_dtype(self._theory.shape))
-        for start, fields in self.fields():
-            summary[start : start + len(fields)] = summarise(self._theory, fields)
-        log_weights = companions.log_weights(self._settings.weights, self._theory.volume * summary["action_density"])
-        if has_axis and (log_weights is not None or chains is not None):
-            raise InputError(f"{self._name} has an axis of chains, so the order of the lists beside it is ambiguous")
-        if log_weights is not None:
-            summary["log_weight"] = log_weights
-        if chains is not None:
-            summary["chain"] = INDEPENDENT if (chains == INDEPENDENT).all() else np.unique_inverse(chains)[1]
-        elif has_axis:
-            summary["chain"] = np.arange(len(summary)) % self._layout.chains
-        elif self._settings.chains:
-            summary["chain"] = _chain_numbers(summary, self._settings.chains, self._name)
-        return summary
-
-    def header(self, summary: Records) -> EnsembleHeader:
-        record = ImportRecord(
-            layout=str(self._layout),
-            chains=0 if summary["chain"][0] == INDEPENDENT else len(np.unique(summary["chain"])),
-            weighted=bool(np.ptp(summary["log_weight"])),
-            discarded=self._settings.discard,
-            scale=self._scale,
-        )
-        return EnsembleHeader(theory=self._theory, seed=None, sampler=record)
-
-
-def _is_stream(arrays: dict[str, Array], theory: Theory) -> bool:
-    """Whether these are the fields of our own records, and not separate arrays of the same names."""
-    dtype = configuration_dtype(theory.shape)
-    return tuple(arrays) == dtype.names and getattr(arrays["chain"], "strides", None) == (dtype.itemsize,)
-
-
-def _chain_numbers(summary: Records, chains: int, name: str) -> NDArray[np.intp]:
-    """Chains lie one after another or interleaved. The wrong reading hides their memory, so it is the other one."""
-    samples = len(summary)
-    if chains > samples:
-        raise InputError(f"{chains:,} chains cannot share the {samples:,} configurations of {name}")
-    series = [values - values.mean() for values in (np.abs(summary["magnetization"]), summary["action_density"])]
-    next_one, next_round = (
-        np.mean([values[:-lag] @ values[lag:] / (values @ values or 1) for values in series]) for lag in (1, chains)
-    )
-    if samples % chains == 0 and next_one >= next_round:
-        return np.arange(samples) // (samples // chains)
-    if next_one > next_round + 5 / math.sqrt(samples):
-        raise InputError(f"the {samples:,} configurations of {name} are not {chains:,} chains of one length")
-    return np.arange(samples) % chains
-
-
-def _position_in_chain(chain: NDArray[np.int32]) -> NDArray[np.intp]:
-    order = np.argsort(chain, kind="stable")
-    positions = np.empty_like(order)
-    positions[order] = np.arange(len(chain)) - np.searchsorted(chain[order], chain[order])
-    return positions

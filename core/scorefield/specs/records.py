@@ -12,6 +12,7 @@ from scorefield.specs.theory import Theory
 Sampler = Literal["diffusion", "hmc"]
 Method = Literal[Sampler, "metropolis", "imported"]
 Weights = Literal["flow", "path"]
+WeightsKind = Literal["weights", "log_weights", "log_q"]
 StoppedBy = Literal["target", "cap", "updates", "max_seconds"]
 
 METHOD_NAMES = {
@@ -23,6 +24,8 @@ METHOD_NAMES = {
 }
 MODES: dict[Weights, Mode] = {"flow": "ode", "path": "sde"}
 WEIGHTS: dict[Mode, Weights] = {mode: weights for weights, mode in MODES.items()}
+HARMLESS_REPEATS = 0.02
+"""The `scattered_repeats` of an import up to which its errors are right to 1%."""
 
 
 class Architecture(Spec):
@@ -125,6 +128,17 @@ class ImportRecord(Spec):
     """From the start of each chain."""
     scale: float
     """The factor that turned its values into φ."""
+    files: int = 1
+    weights_kind: WeightsKind | None = None
+    """What its stored weights were taken for."""
+    reordered: bool = False
+    """Whether its configuration numbers were out of order."""
+    unfilled: int = 0
+    """Rows that were skipped, as they were never filled."""
+    copies: int = 0
+    """Configurations that were dropped, as they repeat an earlier stretch."""
+    scattered_repeats: float = 0.0
+    """The share by which other repeats, which are no rejections, raise the variance of a mean beyond its error."""
 
 
 class DrawRecord(Spec):

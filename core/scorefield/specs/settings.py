@@ -9,7 +9,7 @@ from scorefield.errors import InputError, validating
 from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.parts import DEFAULT_SCHEDULE, Eta, Grid, ScheduleName, Scheme, Solver, mode_needed
 from scorefield.specs.recipe import Recipe
-from scorefield.specs.records import MODES, Weights
+from scorefield.specs.records import MODES, Weights, WeightsKind
 from scorefield.specs.theory import FieldName, Theory
 
 DEFAULT_SAMPLES = 10_000
@@ -109,13 +109,19 @@ class ImportSettings(Spec):
 
     theory: Theory | None = None
     key: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    """The array's name in a .npz or HDF5 file, if more than one could be meant."""
+    """The name of the array or its group, if more than one could be meant."""
     sample_axis: Annotated[int, Field(ge=-32, le=32), NOT_BOOLEAN] | None = None
     """The axis along which configurations follow each other, if the shape leaves that open."""
     chains: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
     """How many chains the array holds, interleaved or one after another; by default one."""
     weights: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """The key of the log-weights, of the weights or of logq, or `none`; by default one with a usual name."""
+    weights_kind: WeightsKind | None = None
+    """Whether those are w, ln w or ln q; by default their name and their values decide."""
+    order: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    """The key of the configurations' numbers, or `none` for the file's order; by default one with a usual name."""
+    skip_unfilled: bool = False
+    """Leave out rows that were never filled, in place of refusing the file."""
     discard: Annotated[int, Field(ge=0, le=MAX_SAMPLES), NOT_BOOLEAN] = 0
     """How many configurations to drop from the start of each chain."""
     field: FieldName = "phi"

@@ -9,6 +9,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 
 from scorefield.errors import validating
 from scorefield.files.importing import read_any
+from scorefield.specs.records import WeightsKind
 from scorefield.specs.results import Estimate
 from scorefield.specs.settings import ImportSettings
 from scorefield.specs.theory import Convention, FieldName, parse_theory, usual_field
@@ -48,12 +49,15 @@ async def upload_ensemble(
     sample_axis: Annotated[int | None, _described("sample_axis")] = None,
     chains: Annotated[int | None, _described("chains")] = None,
     weights: Annotated[str | None, _described("weights")] = None,
+    weights_kind: Annotated[WeightsKind | None, _described("weights_kind")] = None,
+    order: Annotated[str | None, _described("order")] = None,
+    skip_unfilled: Annotated[bool, _described("skip_unfilled")] = False,
     discard: Annotated[int, _described("discard")] = 0,
     field: Annotated[FieldName | None, _described("field")] = None,
 ) -> EnsembleEntry:
-    """The body is one of our ensembles or, with its theory, any .npy, .npz or HDF5 file, which is converted.
+    """The body is one of our ensembles or, with its theory, another program's file, which is converted.
 
-    An `estimate` job then analyses it.
+    That may be a NumPy, HDF5, torch, MATLAB or text file. An `estimate` job then analyses it.
     """
     spelled = (shape, kappa, lambda_, mass_squared, g, convention)
     with validating():
@@ -64,6 +68,9 @@ async def upload_ensemble(
             sample_axis=sample_axis,
             chains=chains,
             weights=weights,
+            weights_kind=weights_kind,
+            order=order,
+            skip_unfilled=skip_unfilled,
             discard=discard,
             field=field or usual_field(g, convention),
         )

@@ -1,5 +1,6 @@
 """The command that analyses stored configurations, ours or anyone's."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -16,8 +17,9 @@ app = typer.Typer()
 
 @app.command()
 def estimate(
-    file: Annotated[
-        Path, typer.Argument(help="One of our ensembles or, with its theory, any .npy, .npz or HDF5 file.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="One of our ensembles or, with their theory, NumPy, HDF5, torch, MATLAB or text files."),
     ],
     shape: options.OptionalShape = None,
     kappa: options.Kappa = None,
@@ -29,6 +31,9 @@ def estimate(
     sample_axis: options.SampleAxis = None,
     chains: options.StoredChains = None,
     weights: options.StoredWeights = None,
+    weights_kind: options.WeightsKind = None,
+    order: options.Order = None,
+    skip_unfilled: options.SkipUnfilled = False,
     discard: options.Discard = 0,
     field: options.FieldName = None,
     reweight_to: Annotated[float | None, typer.Option(metavar="KAPPA", help="Estimate at this nearby κ.")] = None,
@@ -45,14 +50,19 @@ def estimate(
     """Analyse stored configurations, and export their numbers."""
     spelled = (shape, kappa, lambda_, mass_squared, g, convention)
     theory = options.parse_theory(*spelled) if any(each is not None for each in spelled) else None
-    _check_outputs(file, [path for path in (csv, pyerrors, out) if path], overwrite)
+    _check_outputs(
+        [*files, *filter(os.path.isfile, weights or [])], [path for path in (csv, pyerrors, out) if path], overwrite
+    )
     ensemble = scorefield.import_ensemble(
-        file,
+        files,
         theory,
         key=key,
         sample_axis=sample_axis,
         chains=chains,
-        weights=weights,
+        weights=weights[0] if weights and len(weights) == 1 else weights,
+        weights_kind=weights_kind,
+        order=order,
+        skip_unfilled=skip_unfilled,
         discard=discard,
         field=field or usual_field(g, convention),
         out=out,
@@ -66,8 +76,8 @@ def estimate(
     exit_if_unreliable(result)
 
 
-def _check_outputs(source: Path, outputs: list[Path], overwrite: bool) -> None:
-    if len({path.resolve() for path in (source, *outputs)}) <= len(outputs):
-        raise scorefield.InputError("the file that is read and each one that is written must all differ")
+def _check_outputs(sources: list[Path | str], outputs: list[Path], overwrite: bool) -> None:
+    if len({path.resolve() for path in outputs} - {Path(path).resolve() for path in sources}) < len(outputs):
+        raise scorefield.InputError("the files that are read and each one that is written must all differ")
     for path in outputs:
         check_destination(path, overwrite)

@@ -28,7 +28,17 @@ _IMPORT = "Another program's file"
 Key = Annotated[str | None, option(ImportSettings, "key", rich_help_panel=_IMPORT)]
 SampleAxis = Annotated[int | None, option(ImportSettings, "sample_axis", rich_help_panel=_IMPORT)]
 StoredChains = Annotated[int | None, option(ImportSettings, "chains", rich_help_panel=_IMPORT)]
-StoredWeights = Annotated[str | None, option(ImportSettings, "weights", metavar="KEY", rich_help_panel=_IMPORT)]
+StoredWeights = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY|FILE",
+        help=f"{ImportSettings.model_fields['weights'].description} Or their own file, once or once for each file.",
+        rich_help_panel=_IMPORT,
+    ),
+]
+WeightsKind = Annotated[records.WeightsKind | None, option(ImportSettings, "weights_kind", rich_help_panel=_IMPORT)]
+Order = Annotated[str | None, option(ImportSettings, "order", metavar="KEY", rich_help_panel=_IMPORT)]
+SkipUnfilled = Annotated[bool, option(ImportSettings, "skip_unfilled", "--skip-unfilled", rich_help_panel=_IMPORT)]
 Discard = Annotated[int, option(ImportSettings, "discard", rich_help_panel=_IMPORT)]
 FieldName = Annotated[theory.FieldName | None, option(ImportSettings, "field", rich_help_panel=_IMPORT)]
 

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from scorefield.specs.records import METHOD_NAMES, TrainingRecord
-from scorefield.specs.results import Estimate, Study
+from scorefield.specs.results import Diagnostics, Estimate, Study
 from scorefield.specs.scan import Scan
 
 UNRELIABLE = 3
@@ -39,7 +39,7 @@ def print_result(result: Result, as_json: bool = False) -> None:
         _print_scan(console, result)
     else:
         sides = [result.diffusion, result.hmc] if isinstance(result, Study) else [result]
-        console.print(_title(sides[0]), style="bold")
+        console.print(_title(sides[0]), style="bold", soft_wrap=True)
         if isinstance(result, Study):
             console.print(_describe_training(result.training))
         console.print(_table(result, sides))
@@ -56,10 +56,24 @@ def _title(estimate: Estimate) -> str:
     if "reweighted_from" in diagnostics:
         facts.append(f"reweighted from κ = {diagnostics['reweighted_from']}")
     if estimate.method == "imported":
-        chains = diagnostics["chains"]
-        kind = {0: "independent draws", 1: "one chain"}.get(int(chains or 0), f"{chains} chains")
-        facts.append(f"read as {diagnostics['layout']}, {kind}" + " with weights" * bool(diagnostics["weighted"]))
+        facts += _how_it_was_read(diagnostics)
     return ", ".join(facts + [f"seed {estimate.seed}"] * (estimate.seed is not None))
+
+
+def _how_it_was_read(diagnostics: Diagnostics) -> list[str]:
+    chains, stored = diagnostics["chains"], diagnostics.get("weights_kind")
+    kind = {0: "independent draws", 1: "one chain"}.get(int(chains or 0), f"{chains} chains")
+    if diagnostics["weighted"]:
+        kind += {"log_weights": " with log-weights", "log_q": " with weights from ln q"}.get(
+            str(stored), " with weights"
+        )
+    changes = {
+        "reordered": "sorted by number",
+        "unfilled": "without {:,} unfilled rows",
+        "copies": "without {:,} configurations that were there twice",
+    }
+    made = [words.format(diagnostics[name]) for name, words in changes.items() if diagnostics.get(name)]
+    return [f"read as {diagnostics['layout']}", kind, *made]
 
 
 def _print_scan(console: Console, scan: Scan) -> None:

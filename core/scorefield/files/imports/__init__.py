@@ -1,0 +1,1 @@
+"""Other programs' files: their formats, the layout of their arrays, and what lies beside the configurations."""

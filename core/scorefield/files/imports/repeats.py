@@ -1,0 +1,108 @@
+"""Configurations that come more than once, which must never count as independent.
+
+A repeat that follows at once in its chain is a rejected proposal, and belongs there. A stretch that repeats an earlier
+one in order is a copy, and is dropped. Repeats that are scattered can be neither kept nor dropped, and are measured.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from scorefield.specs.records import HARMLESS_REPEATS
+
+Indices = NDArray[np.intp]
+Prints = NDArray[np.float32]
+
+_SITES = 10
+_FEWEST_NUMBERS = 8
+"""With fewer, different configurations come close by chance."""
+_CLOSE = 0.06
+"""The distance of two fingerprints, in units of a site's fluctuation, up to which they are of one configuration."""
+_SITE_FLUCTUATION = 0.5
+"""The most that |φ| at one site varies beside fixed neighbours."""
+_SHARE_OF_A_STEP = 0.2
+_SHORTEST_COPY = 4
+_LONGEST_GAP = 4
+"""In a copy that was computed again, rounding sends a draw far from its twin now and then."""
+
+
+def fingerprints(fields: NDArray[np.float32]) -> Prints:
+    """|φ| at a few sites. It is the same for a configuration and for one with flipped signs."""
+    sites = fields.reshape(len(fields), -1)
+    return np.abs(sites[:, np.linspace(0, sites.shape[1], min(_SITES, sites.shape[1]), endpoint=False, dtype=int)])
+
+
+@dataclass(frozen=True)
+class Repeats:
+    kept: NDArray[np.bool_]
+    chain: Indices
+    """A chain that begins with a copy of another one's end has that one's number."""
+    scattered: float
+    """The share by which the remaining repeats raise the variance of a mean, beyond what its error shows."""
+
+
+def find_repeats(prints: Prints, chain: Indices, independent: bool) -> Repeats:
+    """For configurations that lie chain after chain, each in its order."""
+    is_new = np.r_[True, (prints[1:] != prints[:-1]).any(1) | (chain[1:] != chain[:-1])]
+    starts = np.flatnonzero(is_new)
+    stays, owners = np.diff(starts, append=len(prints)), chain[starts]
+    first = _first_occurrences(prints[starts])
+    kept, joined = np.ones(len(starts), bool), np.arange(chain.max() + 1)
+    for start, stop, offset in _copies(first, owners):
+        begin, end = np.searchsorted(owners, [owners[start], owners[start] + 1])
+        source = owners[stop - 1 - offset]
+        if start - begin <= _LONGEST_GAP:
+            start = begin
+            if np.searchsorted(owners, source + 1) - (stop - offset) <= _LONGEST_GAP and joined[source] == source:
+                joined[owners[start]] = joined[source]
+        kept[start : end if end - stop <= _LONGEST_GAP and start == begin else stop] = False
+    seen = stays[kept].sum() if independent else np.square(stays[kept], dtype=float).sum()
+    scattered = float(np.square(np.bincount(first[kept], stays[kept])).sum() / seen - 1)
+    if scattered > HARMLESS_REPEATS:  # then what looked like copies may be chance
+        return Repeats(np.ones(len(prints), bool), chain, scattered)
+    return Repeats(np.repeat(kept, stays), joined[chain], scattered)
+
+
+def _first_occurrences(prints: Prints) -> Indices:
+    """For each fingerprint, the index of the first that is the same or very close."""
+    rows = np.ascontiguousarray(prints).view(f"V{prints[0].nbytes}").ravel()
+    _, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
+    first: Indices = firsts[inverse]
+    # On a tiny lattice, a few configurations in a row make one point.
+    window = math.ceil(_FEWEST_NUMBERS / prints.shape[1])
+    points = np.hstack([np.roll(prints, -shift, 0) for shift in range(window)])
+    # A chain that creeps is close to itself all the time, so a twin must be much closer than the chain's steps.
+    steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
+    radius = _CLOSE * min(_SITE_FLUCTUATION, float(prints.std(dtype=float)))
+    reach = np.minimum(radius, _SHARE_OF_A_STEP * np.minimum(np.r_[np.inf, steps], np.r_[steps, np.inf]))
+    while len(active := np.flatnonzero(first == np.arange(len(first)))) > 1:
+        tree = KDTree(points[active], balanced_tree=False, compact_nodes=False)
+        ones = active[tree.indices]  # in this order one search finds in the cache what the last one left
+        distances, nearest = map(np.ravel, tree.query(points[ones], [2], distance_upper_bound=radius))
+        if not (close := distances < reach[ones]).any():
+            break
+        pairs = coo_array((np.ones(close.sum()), (ones[close], active[nearest[close]])), shape=(len(first),) * 2)
+        groups = connected_components(pairs, directed=False)[1]
+        if (merged := np.unique(groups, return_index=True)[1][groups][first]).sum() == first.sum():
+            break
+        first = merged
+    return first
+
+
+def _copies(first: Indices, owners: Indices) -> list[tuple[int, int, int]]:
+    """The start and stop of each stretch of a chain that repeats an earlier one, and how far before it that lies."""
+    repeated = np.flatnonzero(first != np.arange(len(first)))
+    if not repeated.size:
+        return []
+    offsets = repeated - first[repeated]
+    is_break = (np.diff(offsets) != 0) | (np.diff(repeated) > _LONGEST_GAP + 1) | (np.diff(owners[repeated]) != 0)
+    heads = np.flatnonzero(np.r_[True, is_break])
+    counts = np.diff(heads, append=len(repeated))
+    starts, stops = repeated[heads], repeated[heads + counts - 1] + 1
+    are_copies = (counts >= _SHORTEST_COPY) & (stops - starts <= offsets[heads])
+    return list(zip(*(each[are_copies].tolist() for each in (starts, stops, offsets[heads])), strict=True))

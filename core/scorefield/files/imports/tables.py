@@ -1,0 +1,159 @@
+"""Text tables of numbers, as programs print them and spreadsheets save them."""
+
+import csv
+import itertools
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from scorefield.errors import InputError
+from scorefield.files.imports.arrays import BYTES_PER_SLICE, Array, Mapped, Values, check_room
+
+Line = tuple[int, str]
+"""A line's number, and its text."""
+
+_LONGEST_LINE = 2**26
+_MOST_LINES_ABOVE = 1000
+_LINES_COMPARED = 20
+_MOST_NUMBERS_IN_A_TITLE = 8
+_COMMENT = re.compile(r'[\s"]*([#%!]+|//)')
+_DECIMAL_COMMAS = re.compile(r";|\d,\d+([eE][-+]?\d+)?\s+[-+−\d]")
+_MARKS = str.maketrans({"−": "-", "D": "e", "d": "e"} | dict.fromkeys(";|\"'[]{}\N{NO-BREAK SPACE}", " "))
+
+
+def read_table(path: Path, name: str, folder: Path, lattice: tuple[int, ...] | None) -> dict[str, Array]:
+    """The sites as `array`, other columns by their names, and the text above as `header`. Nothing if it is no table."""
+    check_room(folder, path.stat().st_size)
+    with path.open(encoding="utf-8-sig", errors="replace") as file, (copy := folder / "table").open("wb") as numbers:
+        lines = _lines(file, name)
+        above, first = _find_start(lines)
+        if not first:
+            return {}
+        width = len(_numbers(first[0][1], marks := _marks_for(first[0][1])))
+        for block in _blocks(itertools.chain(first, lines), {text for _, text in above}, marks):
+            numbers.write(_parse(block, width, name).data)
+    table = np.memmap(copy, float, "r").reshape(-1, width)
+    columns = _split(table, _column_names(above, width), lattice, name)
+    header = np.array("\n".join(text[:1000] for _, text in above))
+    return {key: Mapped(values) for key, values in ({"header": header} | columns).items()}
+
+
+def _lines(file: IO[str], name: str) -> Iterator[Line]:
+    for number, text in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+        if len(text) == _LONGEST_LINE:
+            raise InputError(f"line {number:,} of {name} has over {_LONGEST_LINE:,} characters: save a .npy file")
+        yield number, text.rstrip("\n")
+
+
+def _marks_for(text: str) -> dict[int, str]:
+    """What turns lines like this one into numbers with spaces between them."""
+    return _MARKS | {ord(","): "." if _DECIMAL_COMMAS.search(text.partition("#")[0].strip(" ;")) else " "}
+
+
+def _numbers(text: str, marks: dict[int, str]) -> Values:
+    """Those of a line, or none if it holds anything else."""
+    try:
+        return np.array(text.partition("#")[0].translate(marks).split(), float)
+    except ValueError:
+        return np.empty(0)
+
+
+def _find_start(lines: Iterator[Line]) -> tuple[list[Line], list[Line]]:
+    """The lines above the table, and its first ones. A few sizes, or the columns' numbers, are a title too."""
+    seen: list[Line] = []
+    rows, size = {}, 0
+    for line in itertools.islice(lines, _MOST_LINES_ABOVE):
+        if (row := _numbers(line[1], _marks_for(line[1]))).size:
+            rows[len(seen)] = row
+        seen.append(line)
+        if len(rows) == _LINES_COMPARED or (size := size + len(line[1])) > _LONGEST_LINE:
+            break
+    usual = Counter(map(len, reversed(rows.values()))).most_common(1)
+    for start, row in rows.items():
+        counts_columns = len(row) > 1 and row[0] in (0, 1) and (np.diff(row) == 1).all()
+        if not counts_columns and (len(row) == usual[0][0] or len(row) > _MOST_NUMBERS_IN_A_TITLE):
+            return seen[:start], seen[start:]
+    return seen, []
+
+
+def _blocks(lines: Iterator[Line], titles: set[str], marks: dict[int, str]) -> Iterator[list[Line]]:
+    """The rows, a few megabytes at a time. A program that appends to its file may repeat its titles there."""
+    block, size = [], 0
+    for number, text in lines:
+        if text in titles or _COMMENT.match(text) or not (row := text.partition("#")[0].translate(marks).strip()):
+            continue
+        block.append((number, row))
+        if (size := size + len(row)) > BYTES_PER_SLICE // 4:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def _parse(block: list[Line], width: int, name: str) -> Values:
+    try:
+        if (values := np.loadtxt([text for _, text in block], ndmin=2)).shape[1] == width:
+            return values
+    except ValueError:
+        pass
+    if len(block) > 1:
+        return np.concatenate([_parse([line], width, name) for line in block])
+    number, cells = block[0][0], block[0][1].split()
+    if (column := next((at for at, cell in enumerate(cells, 1) if not _numbers(cell, {}).size), None)) is not None:
+        raise InputError(f"value {column:,} in line {number:,} of {name} is not a number: mend or remove that line")
+    raise InputError(
+        f"line {number:,} of {name} has {len(cells):,} numbers, and the first row has {width:,}: mend or remove it"
+    )
+
+
+def _column_names(above: list[Line], width: int) -> list[str]:
+    """From the last line above the table that has a cell for each column. pandas and R give their index no name."""
+    for _, line in reversed(above):
+        text = line[mark.end() :] if (mark := _COMMENT.match(line)) else line
+        delimiter = next((each for each in ";\t,|" if each in text), " ")
+        cells = (cell.strip() for cell in next(csv.reader([text.strip()], delimiter=delimiter)))
+        if (names := [cell.replace("/", " ") for cell in cells if cell]) and len(names) in (width, width - 1):
+            return ["index"] * (width - len(names)) + names
+    return []
+
+
+def _split(table: Values, names: list[str], lattice: tuple[int, ...] | None, name: str) -> dict[str, Values]:
+    """The sites are the columns whose names differ only in their numbers, or else all but an index in front."""
+    named = {key: table[:, column] for column, key in enumerate(names)}
+    if lattice:
+        families = defaultdict(list)
+        for column, key in enumerate(names):
+            families[re.sub(r"\d+", "", key)].append(([int(each) for each in re.findall(r"\d{1,9}", key)], column))
+        sites = [
+            [column for _, column in sorted(each)] for each in families.values() if len(each) == math.prod(lattice)
+        ]
+        if len(sites) == 1:
+            first, last = sites[0][0], sites[0][-1]
+            in_order = sites[0] == list(range(first, last + 1))
+            others = {names[column]: table[:, column] for column in set(range(len(names))) - set(sites[0])}
+            return others | {"array": table[:, first : last + 1] if in_order else table[:, sites[0]]}
+    elif names and len(table) > 1:
+        return named
+    whole = [bool((column == np.round(column)).all()) for column in table[:1000, :2].T]
+    found = {"index": table[:, 0]} if whole == [True, False] and len(table) > 1 else {}
+    sites_only = table[:, len(found) :]
+    return found | {"array": _as_configurations(sites_only, lattice, name) if lattice else sites_only}
+
+
+def _as_configurations(table: Values, lattice: tuple[int, ...], name: str) -> Values:
+    volume, width = math.prod(lattice), table.shape[1]
+    if volume in table.shape:
+        return table
+    for extents in (lattice, lattice[::-1]):
+        if width in (1, extents[-1]) and table.size % volume == 0:
+            return table.reshape(-1, volume) if width == 1 else table.reshape(-1, *extents)
+    raise InputError(
+        f"{name} has {len(table):,} rows of {width:,} numbers, and the lattice has {volume:,} sites: check the "
+        f"shape. A configuration takes a row, a column, or whole rows of 1 or {lattice[-1]} numbers. Other columns "
+        "need a header, in which the sites have numbered names"
+    )
