@@ -10,6 +10,7 @@ import pytest
 
 import scorefield
 from scorefield_service.cli.main import main
+from tests.imports import draws
 
 THEORY = "--shape 4x4 --kappa 0.2705 --lambda 0.022"
 
@@ -96,6 +97,18 @@ def test_a_colleagues_file_in_the_other_spelling_gives_our_numbers(run, tmp_path
     assert "read as (N, 4, 4), one chain" in theirs
 
 
+def test_several_files_with_their_weights_in_files(run, tmp_path):
+    fields, logs = draws(2000), np.random.default_rng(0).normal(0, 0.01, 2000)
+    for name, rows in (("a", slice(1200)), ("b", slice(1000, None))):
+        np.save(tmp_path / name, fields[rows])
+        np.savetxt(tmp_path / f"{name}.logw", logs[rows])
+    line = "estimate a.npy b.npy --weights a.logw --weights b.logw --shape 4x6 --kappa 0.22 --lambda 0"
+    status, out, _ = run(line)
+    assert status == 0
+    assert "one chain with log-weights, without 200 configurations that were there twice" in out
+    assert "must all differ" in run(f"{line} --csv b.logw --overwrite")[2]
+
+
 def test_an_unreliable_result_says_so_and_exits_with_3(run):
     status, out, _ = run(f"hmc {THEORY} --samples 60 --seed 1")
     assert status == 3
@@ -156,6 +169,7 @@ def test_a_sigterm_whose_exception_is_dropped_still_stops_the_command(tmp_path):
 import contextlib, signal
 from scorefield.hmc.run import HmcRun
 from scorefield_service.cli.main import main
+from tests.imports import draws
 
 def advance(run, original=HmcRun.advance):
     with contextlib.suppress(KeyboardInterrupt):

@@ -83,7 +83,8 @@ def _first_occurrences(prints: Prints) -> Indices:
     while len(active := np.flatnonzero(first == np.arange(len(first)))) > 1:
         tree = KDTree(points[active], balanced_tree=False, compact_nodes=False)
         ones = active[tree.indices]  # in this order one search finds in the cache what the last one left
-        distances, nearest = map(np.ravel, tree.query(points[ones], [2], distance_upper_bound=radius))
+        found = tree.query(points[ones], [2], distance_upper_bound=radius)
+        distances, nearest = np.ravel(found[0]), np.ravel(found[1])
         if not (close := distances < reach[ones]).any():
             break
         pairs = coo_array((np.ones(close.sum()), (ones[close], active[nearest[close]])), shape=(len(first),) * 2)
