@@ -14,6 +14,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry core service
 
 lint-containers: export SCOREFIELD_API_TOKEN = unused
 lint-containers: export POSTGRES_PASSWORD = unused

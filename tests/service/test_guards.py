@@ -125,5 +125,7 @@ def test_a_small_upload_cannot_claim_a_huge_ensemble(open_api, ensemble_file, tm
     with h5py.File(hollow, "r+") as file:
         for name in ["fields", "log_weight", "chain", *(f"measurements/{each}" for each in file["measurements"])]:
             first = file.pop(name)[:1]
-            file.create_dataset(name, (10**7, *first.shape[1:]), first.dtype, chunks=first.shape)[:1] = first
+            # Without `maxshape`, some releases of HDF5 set room aside for the address of every chunk.
+            row = first.shape[1:]
+            file.create_dataset(name, (10**7, *row), first.dtype, chunks=first.shape, maxshape=(None, *row))[:1] = first
     assert_problem(open_api().post("/v1/ensembles", content=hollow.read_bytes()), 422, "too small to hold")
