@@ -73,7 +73,7 @@ def truth_with_free_energy(theory: Theory) -> Numbers:
 def free_energy_past_rounding(model: scorefield.Model) -> Measured:
     """In double precision, and in four times the usual steps."""
     flow, theory, size = Flow(model.diffusion.double(), 64), model.theory, 1000
-    noises = (noise_for(theory, 1, start, start + size) for start in range(0, TRUTH_SAMPLES // 4, size))
+    noises = (noise_for(model, 1, start, start + size) for start in range(0, TRUTH_SAMPLES // 4, size))
     log_weights = torch.cat([flow.weigh(torch.from_numpy(noise).to(model.diffusion.variances))[1] for noise in noises])
     log_z = float(log_weights.logsumexp(0)) - math.log(len(log_weights))
     error = float((log_weights - log_z).exp().std()) / math.sqrt(len(log_weights))

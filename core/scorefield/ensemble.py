@@ -1,5 +1,6 @@
 """The one ensemble type: Markov chains and weighted draws alike, as NumPy arrays on the host."""
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,8 @@ MEASUREMENTS = (
 
 FURTHEST_DISTANCE = 128
 """Of the two-point function."""
+
+_NAMING_CONFIGURATIONS = 32
 
 Floats = NDArray[np.float64]
 Records = NDArray[np.void]
@@ -50,6 +53,17 @@ def pack_configurations(fields: NDArray[np.float32], log_weight: Floats, chain: 
     records = np.empty(len(fields), configuration_dtype(fields.shape[1:]))
     records["field"], records["log_weight"], records["chain"] = fields, log_weight, chain
     return records
+
+
+def origin(summary: Records) -> str:
+    """A name for the run that made these configurations, from its first ones alone, so that its length does not enter.
+
+    The signs of m are as good as random bits, and do not move with the steps of a flow. A chain that seldom changes
+    sign is told by the values, which are then the same wherever it is stored.
+    """
+    first = summary["magnetization"][:_NAMING_CONFIGURATIONS]
+    has_random_signs = np.count_nonzero(np.diff(first > 0)) >= _NAMING_CONFIGURATIONS / 8
+    return f"{zlib.crc32((first > 0 if has_random_signs else first.astype('<f4')).tobytes()):08x}"
 
 
 @dataclass(frozen=True)

@@ -3,26 +3,28 @@
 import getpass
 import gzip
 import json
+import math
 import os
-import zlib
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.estimates import estimate
 from scorefield.analysis.observables import observables, two_point
 from scorefield.analysis.reweighting import reweighted
-from scorefield.ensemble import Ensemble, distances
+from scorefield.analysis.symmetry import with_both_signs
+from scorefield.ensemble import Ensemble, origin
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, atomic_path
-from scorefield.specs.records import DrawRecord
+from scorefield.specs.records import DrawRecord, ImportRecord
 from scorefield.specs.theory import Theory
 
 if TYPE_CHECKING:
-    from pyerrors import Obs
+    from pyerrors import Corr, Obs
 
-_MOST_NUMBERS = 10**7
+_MOST_NUMBERS = 2 * 10**7
 """In a file for pyerrors, which holds them all as Python objects."""
 _NUMBERS_BESIDE_THE_TWO_POINT = 9
 
@@ -36,26 +38,27 @@ def export_pyerrors(
 
 
 def check_fits_pyerrors(theory: Theory, samples: int) -> None:
-    if samples > (most := _MOST_NUMBERS // (_NUMBERS_BESIDE_THE_TWO_POINT + distances(theory.shape))):
+    if samples > (most := _MOST_NUMBERS // (_NUMBERS_BESIDE_THE_TWO_POINT + max(theory.shape))):
         raise InputError(f"an export for pyerrors takes up to {most:,} configurations of this lattice: export CSV")
 
 
 def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> bytes:
     """The description is the estimate. If that is unreliable, each tag starts with `unchecked_`."""
-    from pyerrors import Corr
     from pyerrors.input.json import create_json_string
 
     check_fits_pyerrors(ensemble.header.theory, len(ensemble))
     result = estimate(ensemble, reweight_to=reweight_to, with_curves=False)
     if not result.numbers:
         raise InputError(f"there are no observables to export. {' '.join(result.problems)}")
-    target = reweighted(ensemble, reweight_to)
-    mean, name = Averages.of(target.summary), _unique_name(ensemble)
-    found = {key: _as_one_replica(value, name) for key, value in observables(target, mean).items()}
-    if isinstance(record := ensemble.header.sampler, DrawRecord):
+    target, record = reweighted(with_both_signs(ensemble), reweight_to), ensemble.header.sampler
+    mean, name = Averages.of(target.summary), _ensemble_name(ensemble)
+    numbers = _configuration_numbers(mean.replicas, record.discarded if isinstance(record, ImportRecord) else 0)
+    found = {key: _as_one_replica(value, name, numbers) for key, value in observables(target, mean).items()}
+    if isinstance(record, DrawRecord):
         value, bias = result.numbers["free_energy_density"].value, record.log_weight_bias
         found["free_energy_density"] = _free_energy_density(value, mean, bias, result.theory.volume, name)
-    found["two_point"] = Corr([_as_one_replica(each, name) for each in two_point(target.summary, mean)])
+    slices = [_as_one_replica(each, name, numbers) for each in two_point(target.summary, mean)]
+    found["two_point"] = _over_one_period(slices, max(result.theory.shape))
     for key, value in found.items():
         value.tag = key if result.reliable else f"unchecked_{key}"
     description = {"S": mean.window_factor, "estimate": result.model_dump(mode="json", exclude_none=True)}
@@ -65,24 +68,43 @@ def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> byte
     return gzip.compress(json.dumps(document).encode(), compresslevel=1)
 
 
-def _unique_name(ensemble: Ensemble) -> str:
+def _ensemble_name(ensemble: Ensemble) -> str:
     """pyerrors takes observables of one ensemble's name to be correlated, and any others to be independent."""
-    shape = "x".join(map(str, ensemble.header.theory.shape))
-    return f"phi4_{shape}_{zlib.crc32(ensemble.summary['magnetization'].astype('<f4').tobytes()):08x}"
+    header, record = ensemble.header, ensemble.header.sampler
+    if isinstance(record, DrawRecord) and record.model is None:
+        source = f"seed{header.seed}"
+    else:
+        source = (isinstance(record, ImportRecord) and record.origin) or origin(ensemble.summary)
+    return f"phi4_{'x'.join(map(str, header.theory.shape))}_{source}"
 
 
-def _as_one_replica(observable: "Obs", name: str) -> "Obs":
-    """The chains one after another, with a chain's length of missing configurations between them.
+def _configuration_numbers(chains: list[NDArray[np.intp]], discarded: int) -> list[int]:
+    """The chains one after another, with at least a chain's length of missing configurations between them.
 
-    On loading, pyerrors would centre each replica on its own mean, which makes the error of short chains too small.
-    It correlates nothing across a gap, so this gives exactly our error.
+    Their distance is a power of 4, so that a configuration keeps its number when the chains grow somewhat longer.
+    """
+    stride = 4 ** math.ceil(math.log(2 * (discarded + max(map(len, chains))), 4))
+    starts = range(1 + discarded, stride * len(chains), stride)
+    return [number for start, chain in zip(starts, chains, strict=True) for number in range(start, start + len(chain))]
+
+
+def _as_one_replica(observable: "Obs", name: str, numbers: list[int]) -> "Obs":
+    """On loading, pyerrors would centre each replica on its own mean, which makes the error of short chains too small.
+
+    It correlates nothing across a gap in the configuration numbers, so one replica with gaps gives exactly our error.
     """
     from pyerrors import Obs
 
     chains = [observable.deltas[replica] for replica in sorted(observable.names, key=lambda each: (len(each), each))]
-    stride = 2 * max(map(len, chains))
-    numbers = np.concatenate([1 + stride * number + np.arange(len(chain)) for number, chain in enumerate(chains)])
-    return Obs([observable.value + np.concatenate(chains)], [name], idl=[numbers.tolist()])
+    return Obs([observable.value + np.concatenate(chains)], [name], idl=[numbers])
+
+
+def _over_one_period(slices: list["Obs"], extent: int) -> "Corr":
+    """pyerrors takes a `Corr`'s length for the period. C(L − t) = C(t), and what was not measured is None."""
+    from pyerrors import Corr
+
+    distances = (min(time, extent - time) for time in range(extent))
+    return Corr([slices[distance] if distance < len(slices) else None for distance in distances])
 
 
 def _free_energy_density(value: float, mean: Averages, bias: float, volume: int, name: str) -> "Obs":

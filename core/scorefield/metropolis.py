@@ -12,7 +12,7 @@ from scorefield.diffusion.step_control import Steps
 from scorefield.ensemble import Batch
 from scorefield.hmc.kernel import Chains
 from scorefield.hmc.run import HmcRun
-from scorefield.runtime import State
+from scorefield.runtime import State, derive_seed
 from scorefield.specs.records import EnsembleHeader, MetropolisRecord
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import ChainSettings, HmcSettings
@@ -26,9 +26,10 @@ class MetropolisRun(HmcRun):
     """
 
     def __init__(self, model: Model, settings: ChainSettings) -> None:
-        hmc = HmcSettings(theory=model.theory, samples=settings.samples, chains=settings.chains, seed=settings.seed)
+        seed = derive_seed(model.noise_seed(settings.seed), settings.model_dump_json(include={"hmc", "steps"}))
+        hmc = HmcSettings(theory=model.theory, samples=settings.samples, chains=settings.chains, seed=seed)
         super().__init__(hmc, model.diffusion.variances.device)
-        self._model, self._with_hmc, self._given_steps = model, settings.hmc, settings.steps
+        self._model, self._with_hmc, self._given_steps, self._seed = model, settings.hmc, settings.steps, settings.seed
         self._log_weights: Tensor | None = None
         """Of the chains' present configurations, unless trajectories have moved them."""
         self._proposals, self._proposals_accepted = 0, torch.zeros_like(self._accepted)
@@ -66,7 +67,7 @@ class MetropolisRun(HmcRun):
             log_density_mismatch=self._steps.bias,
             converged=self._steps.converged,
         )
-        return header.model_copy(update={"sampler": record})
+        return header.model_copy(update={"sampler": record, "seed": self._seed})
 
     @property
     def _thinning(self) -> int:

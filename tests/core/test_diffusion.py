@@ -69,7 +69,7 @@ def test_the_chosen_steps_keep_the_bias_under_a_quarter_of_the_error(model):
     samples = 20_000
     ensemble = scorefield.sample(model, samples, seed=1)
     record, log_weights = ensemble.header.sampler, torch.from_numpy(ensemble.summary["log_weight"].copy())
-    _, finer = Flow(model.diffusion, 4 * record.steps).weigh(torch.from_numpy(noise_for(CRITICAL, 1, 0, samples)))
+    _, finer = Flow(model.diffusion, 4 * record.steps).weigh(torch.from_numpy(noise_for(model, 1, 0, samples)))
     bias = abs(log_weights.logsumexp(0) - finer.logsumexp(0))
     assert bias < record.log_weight_bias
     assert bias < math.sqrt((1 / scorefield.estimate(ensemble).ess - 1) / samples) / 4
@@ -97,8 +97,8 @@ def test_log_density_recovers_the_weights_of_the_draws(model):
 
 
 @given(st.integers(0, 3000), st.integers(1, 2000))
-def test_a_draws_noise_depends_only_on_its_index(start, count):
-    assert np.array_equal(noise_for(CRITICAL, 7, start, start + count), noise_for(CRITICAL, 7, 0, 5000)[start:][:count])
+def test_a_draws_noise_depends_only_on_its_index(model, start, count):
+    assert np.array_equal(noise_for(model, 7, start, start + count), noise_for(model, 7, 0, 5000)[start:][:count])
 
 
 def test_the_batch_size_changes_draws_only_by_rounding(model, monkeypatch):

@@ -1,14 +1,19 @@
 import gzip
 import json
+import math
 import socket
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyerrors
 import pytest
 
 import scorefield
-from scorefield import InputError
+from scorefield import InputError, Theory
 from tests.theories import CRITICAL
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture(params=["chains", "draws"])
@@ -45,6 +50,53 @@ def test_exports_keep_correlations_within_an_ensemble_and_have_none_between_two(
     assert (connected - one["abs_susceptibility"]).is_zero(atol=1e-9)
     assert one["phi_squared"].e_names != other["phi_squared"].e_names
     assert socket.gethostname() not in json.loads(gzip.decompress((tmp_path / "one.json.gz").read_bytes()))["host"]
+
+
+def error_of_difference(first, second, folder):
+    """As pyerrors finds it from two exports, and as it would be if they were independent."""
+    one, other = (exported(each, folder / f"{n}.json.gz")[0]["phi_squared"] for n, each in enumerate((first, second)))
+    for each in (one, other, difference := one - other):
+        each.gamma_method()
+    return difference.dvalue, math.hypot(one.dvalue, other.dvalue)
+
+
+def test_a_run_and_its_longer_twin_are_exported_as_correlated(model, tmp_path):
+    shorter, longer = scorefield.sample(model, 3000, seed=1), scorefield.sample(model, 4000, seed=1, steps=48)
+    found, if_independent = error_of_difference(shorter, longer, tmp_path)
+    assert found / if_independent == pytest.approx(math.sqrt((1 / 3 - 1 / 4) / (1 / 3 + 1 / 4)), rel=0.15)
+
+
+def test_chains_and_their_first_part_are_exported_as_correlated(tmp_path):
+    whole = scorefield.run_hmc(CRITICAL, 8000, chains=5, seed=1)
+    found, if_independent = error_of_difference(replace(whole, summary=whole.summary[:6000]), whole, tmp_path)
+    assert found / if_independent == pytest.approx(math.sqrt((1 / 3 - 1 / 4) / (1 / 3 + 1 / 4)), rel=0.2)
+
+
+def test_stored_draws_that_one_seed_gave_the_same_noise_share_a_name(tmp_path):
+    stored = scorefield.load_ensemble(STORED / "diffusion-v1.h5")
+    at_other_kappa = replace(stored, summary=stored.summary[::-1])
+    one, other = (exported(each, tmp_path / f"{n}.json.gz")[0] for n, each in enumerate((stored, at_other_kappa)))
+    assert next(iter(one.values())).mc_names == next(iter(other.values())).mc_names
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # an odd period has two equal slices, which give no mass
+@pytest.mark.parametrize("extent", [12, 9])
+def test_the_exported_correlator_gives_the_free_fields_mass(extent, tmp_path):
+    theory = Theory(shape=(extent, 2), kappa=0.24, lambda_=0)
+    correlator = exported(scorefield.run_hmc(theory, 10_000, seed=1), tmp_path / "e.json.gz")[0]["two_point"]
+    correlator.gamma_method()
+    masses, exact = correlator.m_eff("cosh"), math.acosh(1 / (2 * theory.kappa) - 1)
+    masses.gamma_method()
+    assert extent == correlator.T
+    for time in (0, 1, 2, extent - 2):
+        assert abs(masses[time].value - exact) < 4 * masses[time].dvalue < 0.15 * exact
+
+
+def test_a_long_lattices_correlator_has_its_period_and_no_unmeasured_values(tmp_path):
+    chains = scorefield.run_hmc(Theory(shape=(300,), kappa=0.3, lambda_=0), 40, chains=1, seed=1)
+    correlator = exported(chains, tmp_path / "e.json.gz")[0]["unchecked_two_point"]
+    assert [time for time in range(correlator.T) if correlator[time] is None] == list(range(129, 172))
+    assert correlator[299].value == correlator[1].value
 
 
 def test_unreliable_numbers_are_tagged_as_such_and_none_are_an_error(tmp_path):

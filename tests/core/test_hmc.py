@@ -209,3 +209,8 @@ def test_slow_chains_get_cluster_updates_and_stay_right():
     estimate = scorefield.estimate(scorefield.run_hmc(theory, 4000, seed=1, device="cpu"))
     assert (estimate.reliable, estimate.diagnostics["clusters"]) == (True, True)
     assert max(map(abs, REFERENCE[theory].z_scores(estimate).values())) < 4
+
+
+def test_rounding_in_lambda_does_not_change_the_algorithm():
+    for lambda_ in (0.5, math.nextafter(0.5, 0), float(np.float32(0.5) - np.finfo("f4").eps)):
+        assert initial_kernel(Action(Theory(shape=(4,), kappa=0.3, lambda_=lambda_), CPU), plain=False).sweep

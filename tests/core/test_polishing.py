@@ -12,6 +12,7 @@ from pydantic import ValidationError
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
+from scorefield.diffusion.path import ReversePath
 from scorefield.diffusion.polishing import Polishing
 from scorefield.diffusion.prior import TwoHumps, ZeroModePrior
 from scorefield.diffusion.sines import sines_and_cosines
@@ -85,8 +86,8 @@ def test_polishing_raises_the_ess_from_both_sides_and_stays_right(polished):
 
 def test_polishing_leaves_the_score_to_the_paths(polished):
     plain = scorefield.train(BROKEN, updates=150, polish=False, seed=1, device="cpu")
-    paths = (scorefield.sample(each, 50, weights="path", steps=8, seed=1).summary for each in (plain, polished))
-    assert np.array_equal(*paths)
+    noises = [normal(50, 8, 8, seed=step).float() for step in range(9)]
+    assert torch.equal(*(ReversePath(each.diffusion, 8).weigh(iter(noises))[1] for each in (plain, polished)))
 
 
 def test_a_polished_model_is_right_from_its_file(device, tmp_path):

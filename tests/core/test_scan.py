@@ -48,6 +48,17 @@ def test_runs_too_far_apart_leave_a_gap_and_no_crossing_in_it():
     assert "give more points" in scan.problems[0]
 
 
+def test_a_curve_has_a_value_only_where_a_reweighted_estimate_is_reliable():
+    settings = ScanSettings(sizes=(4,), kappa=(0.25, 0.29), lambda_=0.022, samples=800, points=3, seed=1)
+    analysis, run = ScanAnalysis(settings), settings.runs[1]
+    analysis.add(run, ensemble := scorefield.run_hmc(run.theory, 800, seed=1))
+    estimates = [scorefield.estimate(ensemble, reweight_to=kappa, with_curves=False) for kappa in settings.grid]
+    assert any(len(each.problems) == 1 and "too uneven" in each.problems[0] for each in estimates)
+    assert any(each.reliable for each in estimates)
+    for value, expected in zip(analysis.finish().curves[0].observables["susceptibility"], estimates, strict=True):
+        assert (value and str(value)) == (str(expected.observables["susceptibility"]) if expected.reliable else None)
+
+
 def test_failed_runs_are_left_out_and_named(tmp_path):
     scan = scorefield.run_scan((4,), (0.26, 0.27), 0.022, 40, seed=1, out=tmp_path)
     assert not any(scan.curves[0].observables["binder_cumulant"])

@@ -30,11 +30,6 @@ class Averages:
         weights = relative_weights(summary["log_weight"])
         return cls(weights / weights.mean(), chain_indices(summary["chain"]), bool(summary["chain"][0] == INDEPENDENT))
 
-    def times(self, factors: Floats) -> Self:
-        """With each weight multiplied by a factor."""
-        weights = self.weights * factors
-        return replace(self, weights=weights / weights.mean())
-
     @property
     def unweighted(self) -> Self:
         return replace(self, weights=np.ones_like(self.weights))

@@ -4,10 +4,12 @@ import math
 
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.findings import LARGEST_Z, Findings
+from scorefield.analysis.identities import check_identities
 from scorefield.analysis.observables import curves
 from scorefield.analysis.of_chains import check_chains
 from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density
 from scorefield.analysis.reweighting import Reweighting, reweighted
+from scorefield.analysis.symmetry import with_both_signs
 from scorefield.analysis.weights import effective_share
 from scorefield.ensemble import INDEPENDENT, Ensemble
 from scorefield.specs.records import HARMLESS_REPEATS, DrawRecord, ImportRecord, TrainingRecord
@@ -19,25 +21,14 @@ def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curve
 
     `reweight_to` is a nearby κ to give them at. The curves take most of the time.
     """
-    header, independent = ensemble.header, ensemble.summary["chain"][0] == INDEPENDENT
-    findings = check_draws(ensemble) if independent else check_chains(ensemble)
-    if isinstance(header.sampler, ImportRecord) and header.sampler.scattered_repeats > HARMLESS_REPEATS:
-        findings.problems.append(
-            "Configurations repeat at scattered places, so errors would come out too small. For resampled draws, give "
-            "the original ones with their weights; for interleaved chains, their number; for shuffled ones, the order."
-        )
-    target = reweighted(ensemble, reweight_to)
+    header, symmetric = ensemble.header, with_both_signs(ensemble)
+    findings, target = check_ensemble(symmetric), reweighted(symmetric, reweight_to)
     drawn = None
+    if symmetric is not ensemble:
+        findings.diagnostics["signs_randomised"] = True
     if findings.effective_samples:
-        findings.check_identities(ensemble, Averages.of(ensemble.summary))
         _check_overlap(findings, ensemble, target.header.theory.kappa)
-        mean, share = Averages.of(target.summary), effective_share(target.summary["log_weight"])
-        unweighted = len(ensemble) if independent else findings.effective_samples
-        findings.effective_samples = share * unweighted
-        if independent or share < 1:
-            remedy = BETTER_MODEL if reweight_to is None else "sample nearer to that κ"
-            check_weights(findings, mean.weights, unweighted, remedy)
-        findings.measure(target, mean)
+        findings.measure(target, mean := check_target(findings, target, is_reweighted=reweight_to is not None))
         if isinstance(header.sampler, DrawRecord):  # other weights have no known normalisation
             findings.values["free_energy_density"] = free_energy_density(target, header.sampler.log_weight_bias)
         drawn = curves(target.summary, mean) if with_curves else None
@@ -57,6 +48,30 @@ def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curve
         curves=drawn if reliable else None,
         unchecked_curves=None if reliable else drawn,
     )
+
+
+def check_ensemble(ensemble: Ensemble) -> Findings:
+    """The checks of how an ensemble was sampled, which hold whichever κ it is then reweighted to."""
+    findings = check_draws(ensemble) if ensemble.summary["chain"][0] == INDEPENDENT else check_chains(ensemble)
+    if isinstance(record := ensemble.header.sampler, ImportRecord) and record.scattered_repeats > HARMLESS_REPEATS:
+        findings.problems.append(
+            "Configurations repeat at scattered places, so errors would come out too small. For resampled draws, give "
+            "the original ones with their weights; for interleaved chains, their number; for shuffled ones, the order."
+        )
+    if findings.effective_samples:
+        check_identities(findings, ensemble)
+    return findings
+
+
+def check_target(findings: Findings, target: Ensemble, is_reweighted: bool) -> Averages:
+    """Add to what `check_ensemble` found the checks at the κ of `target`, and give the averages there."""
+    mean, share = Averages.of(target.summary), effective_share(target.summary["log_weight"])
+    unweighted = len(target) if mean.independent else findings.effective_samples
+    findings.effective_samples = share * unweighted
+    if mean.independent or share < 1:
+        check_weights(findings, mean.weights, unweighted, "sample nearer to that κ" if is_reweighted else BETTER_MODEL)
+    findings.check_coverage(target, mean)
+    return mean
 
 
 def _check_overlap(findings: Findings, ensemble: Ensemble, kappa: float) -> None:

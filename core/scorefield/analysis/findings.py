@@ -1,7 +1,8 @@
 """What an analysis gathers on its way to an estimate, and the checks that every ensemble must pass."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from scorefield.specs.results import Diagnostics, Measured
 LARGEST_Z = 4.0
 FEWEST_EFFECTIVE = 100
 _FEWEST_WITH_WALLS = 30
-_IDENTITIES = {"virial": "⟨φ·∇S⟩/V", "zero_mode_virial": "⟨φ₀ ∂S/∂φ₀⟩"}
 
 
 @dataclass
@@ -29,11 +29,17 @@ class Findings:
     diagnostics: Diagnostics = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
+    def copy(self) -> Self:
+        return replace(self, values=dict(self.values), diagnostics=dict(self.diagnostics), problems=list(self.problems))
+
     def measure(self, ensemble: Ensemble, mean: Averages) -> None:
         found = {name: mean.measured(observable) for name, observable in observables(ensemble, mean).items()}
         self.values |= {name: measured for name, measured in found.items() if measured.error}
         if missing := found.keys() - self.values.keys():
             self.problems.append(f"No error can be given for {', '.join(sorted(missing))}: {self.remedy}.")
+
+    def check_coverage(self, ensemble: Ensemble, mean: Averages) -> None:
+        """There must be enough effective samples, and among them those rare ones that matter."""
         if self.effective_samples < FEWEST_EFFECTIVE:
             self.problems.append(
                 f"There are {math.floor(self.effective_samples)} effective samples, and errors need "
@@ -41,20 +47,6 @@ class Findings:
             )
         else:
             self._check_walls(ensemble, mean)
-
-    def check_identities(self, ensemble: Ensemble, mean: Averages) -> None:
-        """They hold in any theory, and need no reference."""
-        cause = f"the ensemble is not yet the theory's: {self.remedy}"
-        if ensemble.header.method == "imported":
-            cause = (
-                "the fields were made at other couplings or in another convention, or lack their weights: check κ and "
-                "λ, or for fields χ of ½(∂χ)² + ½m²χ² + (g/4)χ⁴ give mass_squared and g"
-            )
-        for name, formula in _IDENTITIES.items():
-            if (value := mean.measured(mean(ensemble.summary[name]))).error:
-                self.diagnostics[f"{name}_z"] = z = (value.value - 1) / value.error
-                if abs(z) > LARGEST_Z:
-                    self.problems.append(f"{formula} is {value} where it must be 1, so {cause}.")
 
     def _check_walls(self, ensemble: Ensemble, mean: Averages) -> None:
         """On a long, thin lattice a sampler can miss the rare pairs of domain walls, and show no other sign of it.

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from scorefield.analysis.averages import Averages
-from scorefield.analysis.estimates import estimate, z_score
-from scorefield.analysis.findings import FEWEST_EFFECTIVE, LARGEST_Z
+from scorefield.analysis.estimates import check_ensemble, check_target, estimate, z_score
+from scorefield.analysis.findings import LARGEST_Z
 from scorefield.analysis.observables import order_parameters
-from scorefield.analysis.reweighting import LEAST_OVERLAP, Reweighting
+from scorefield.analysis.reweighting import LEAST_OVERLAP, Reweighting, reweighted
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import METHOD_NAMES, Sampler
 from scorefield.specs.results import Measured
@@ -29,8 +28,8 @@ Share = tuple[float, dict[str, Measured]]
 class ScanAnalysis:
     """Takes the ensembles one at a time, so that memory holds only one.
 
-    A curve at κ is the weighted mean of all runs that can be reweighted to it. A run's weight is its effective samples
-    times the overlap beyond the least allowed, so it fades in and out and the curve has no steps.
+    A curve at κ is the weighted mean of all runs whose estimate, reweighted to it, passes every check. A run's weight
+    is its effective samples times the overlap beyond the least allowed, so that it fades in and out.
     """
 
     def __init__(self, settings: ScanSettings) -> None:
@@ -46,14 +45,13 @@ class ScanAnalysis:
         shares = self._shares.setdefault((run.method, run.theory.shape[0]), [[] for _ in self._grid])
         if not result.reliable:
             return
-        reweighting, own = Reweighting(ensemble), Averages.of(ensemble.summary)
+        reweighting, sampling = Reweighting(ensemble), check_ensemble(ensemble)
         lowest, highest = reweighting.supported_range()
         for kappa, found in zip(self._grid, shares, strict=True):
-            if not lowest <= kappa <= highest:
+            if not lowest <= kappa <= highest or (overlap := reweighting.overlap(kappa)) <= LEAST_OVERLAP:
                 continue
-            overlap = reweighting.overlap(kappa)
-            if overlap > LEAST_OVERLAP and overlap * result.effective_samples >= FEWEST_EFFECTIVE:
-                mean = own.times(reweighting.factors(kappa))
+            mean = check_target(findings := sampling.copy(), reweighted(ensemble, kappa), is_reweighted=True)
+            if not findings.problems:
                 values = order_parameters(ensemble.summary, run.theory.volume, mean)
                 weight = result.effective_samples * (overlap - LEAST_OVERLAP)
                 found.append((weight, {name: mean.measured(value) for name, value in values.items()}))

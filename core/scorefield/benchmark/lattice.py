@@ -105,7 +105,7 @@ def _rate(model: Model, scheme: Scheme, steps: int, draws: int, seed: int) -> Fi
     """A shared machine's speed drifts, so each batch is timed against a yardstick that runs right after it."""
     size, ratios, yardsticks = model.diffusion.flow_batch_size, list[float](), list[float]()
     flow = Flow(model.diffusion, _YARDSTICK_STEPS)
-    noise = torch.from_numpy(noise_for(model.theory, seed, 0, size)).to(flow.lattice.device)
+    noise = torch.from_numpy(noise_for(model, seed, 0, size)).to(flow.lattice.device)
     started = time.perf_counter()
 
     def time_both(batch: Batch) -> None:

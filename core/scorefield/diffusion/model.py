@@ -1,5 +1,6 @@
 """A trained model, as users hold it."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +16,9 @@ from scorefield.diffusion.step_control import StepControl
 from scorefield.ensemble import Floats
 from scorefield.errors import InputError, NumericalError
 from scorefield.files.atomic import FilePath, atomic_path
-from scorefield.files.model_file import encode_model, read_model
+from scorefield.files.model_file import Arrays, encode_model, read_model
 from scorefield.physics.action import Action
-from scorefield.runtime import Device, full_precision, resolve_device, seeded_generator
+from scorefield.runtime import Device, derive_seed, full_precision, resolve_device, seeded_generator
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import ModelHeader, TrainingRecord
 from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings
@@ -42,6 +43,18 @@ class Model:
     @cached_property
     def step_control(self) -> StepControl:
         return StepControl(self.diffusion)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """16 hexadecimal digits that tell this model from any other. They are the same on any device."""
+        digest = hashlib.sha256(self.theory.model_dump_json().encode())
+        for _, array in sorted(self._arrays().items()):
+            digest.update(array.tobytes())
+        return digest.hexdigest()[:16]
+
+    def noise_seed(self, seed: int) -> int:
+        """The seed of this model's noise, so that the same `seed` gives independent draws from different models."""
+        return derive_seed(seed, self.fingerprint)
 
     def scheme(self, settings: SampleSettings) -> Scheme:
         """How a run with those settings draws from this model."""
@@ -74,8 +87,10 @@ class Model:
 
     def to_bytes(self) -> bytes:
         """The content of the model's file."""
-        arrays = {name: tensor.numpy(force=True) for name, tensor in self.diffusion.state_dict().items()}
-        return encode_model(self.header, arrays)
+        return encode_model(self.header, self._arrays())
+
+    def _arrays(self) -> Arrays:
+        return {name: tensor.numpy(force=True) for name, tensor in self.diffusion.state_dict().items()}
 
     @cached_property
     def _flow(self) -> Flow:

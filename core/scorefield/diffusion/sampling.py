@@ -20,18 +20,18 @@ from scorefield.specs.parts import Scheme
 from scorefield.specs.records import WEIGHTS, DrawRecord, EnsembleHeader
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import SampleSettings
-from scorefield.specs.theory import Theory
 
 _SITES_PER_BLOCK = 2**14
 
 
-def noise_for(theory: Theory, seed: int, start: int, stop: int, step: int = 0) -> NDArray[np.float32]:
-    """Standard normal noise (stop − start, *shape) for those draws, at their start or at one step of their paths.
+def noise_for(model: Model, seed: int, start: int, stop: int, purpose: str = "flow") -> NDArray[np.float32]:
+    """Standard normal noise (stop − start, *shape) for those draws, for the flow or for another `purpose`.
 
-    Each fixed block of draws has a generator of its own, so that a draw's noise depends on its index and the seed,
-    and not on the batch, the device or the length of the run.
+    Each fixed block of draws has a generator of its own, so that a draw's noise depends on the model, the seed and
+    its index, and not on the batch, the device or the length of the run.
     """
-    size, key = max(1, _SITES_PER_BLOCK // theory.volume), derive_seed(seed, f"step {step}" if step else "draws")
+    theory, key = model.theory, derive_seed(model.noise_seed(seed), purpose)
+    size = max(1, _SITES_PER_BLOCK // theory.volume)
     blocks = [
         np.random.default_rng([key, block]).standard_normal((size, *theory.shape), dtype=np.float32)
         for block in range(start // size, (stop - 1) // size + 1)
@@ -73,11 +73,16 @@ class SamplingRun:
         """Draw and weigh a batch for each thread. The first call also chooses the number of steps."""
         started, diffusion, sampler = time.perf_counter(), self._model.diffusion, self._sampler
         start, stop = self._stored, min(self._stored + self._size, self.samples)
-        noises = (
-            torch.from_numpy(noise_for(self.theory, self._settings.seed, start, stop, step)).to(diffusion.variances)
-            for step in itertools.count()
-        )
-        weighed = sampler.weigh(next(noises)) if isinstance(sampler, Flow) else sampler.weigh(noises)
+
+        def noise(*purpose: str) -> torch.Tensor:
+            values = noise_for(self._model, self._settings.seed, start, stop, *purpose)
+            return torch.from_numpy(values).to(diffusion.variances)
+
+        if isinstance(sampler, Flow):
+            weighed = sampler.weigh(noise())
+        else:  # All solvers of the flow end at the same fields, but paths of other steps would only be correlated.
+            path = f"{self._steps.count} steps of {self._scheme.model_dump_json()}"
+            weighed = sampler.weigh(noise(f"{step} of {path}") for step in itertools.count())
         batch = weighted_batch(self.theory, *weighed)
         self._stored = stop
         self._seconds += time.perf_counter() - started
@@ -105,6 +110,7 @@ class SamplingRun:
         """How the ensemble was made, once the run is done."""
         steps = self._steps
         record = DrawRecord(
+            model=self._model.fingerprint,
             weights=WEIGHTS[self._scheme.mode],
             **self._scheme.model_dump(exclude={"mode"}),
             steps=steps.count,

@@ -22,7 +22,7 @@ from scorefield.specs.records import EnsembleHeader
 from scorefield.specs.settings import MAX_SAMPLES
 from scorefield.specs.theory import Theory
 
-ENSEMBLE_FORMAT = Format("ensemble", version=4)
+ENSEMBLE_FORMAT = Format("ensemble", version=5)
 _SITES_PER_CHUNK = 2**16
 _CHUNKS_PER_SLICE = 4
 _BYTES_PER_SUMMARY_SLICE = 2**19

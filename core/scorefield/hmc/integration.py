@@ -97,7 +97,7 @@ class Integration:
             chains=max(
                 4, min(panel.samples // _SAMPLES_PER_CHAIN, _MOST_CHAINS, 2**20 // self._settings.theory.volume)
             ),
-            seed=derive_seed(self._settings.seed, f"node {self._runs}"),
+            seed=derive_seed(self._settings.seed, f"node {self._runs} of {self._settings.theory.model_dump_json()}"),
         )
         return HmcRun(settings, self._device)
 

@@ -38,8 +38,10 @@ class HmcRun:
         self.theory, self.samples = settings.theory, settings.samples
         self._settings = settings
         self.action = Action(settings.theory, device)
-        self._generator = seeded_generator(settings.seed, "hmc", device)
-        self._jitter = np.random.default_rng(derive_seed(settings.seed, "jitter"))
+        # Runs that differ in any setting must share no noise, or their results would be correlated.
+        seed = derive_seed(settings.seed, settings.model_dump_json(include=set(HmcSettings.model_fields)))
+        self._generator = seeded_generator(seed, "hmc", device)
+        self._jitter = np.random.default_rng(derive_seed(seed, "jitter"))
 
         fitting = min(_SITES_PER_BATCH[device.type] // self.theory.volume, _MOST_CHAINS)
         wanted = max(_FEWEST_CHAINS, min(fitting, self.samples // _SHORTEST_CHAIN))

@@ -26,8 +26,8 @@ _WINDOW_IN_TAU = 20
 _LARGEST_R_HAT = 1.1
 _FIRST_STEP = 0.3
 _NEGLIGIBLE_WALLS = 1e-3
-_TWO_WELLS = 0.5
-"""The λ from which a single site's potential, (1 − 2λ)φ² + λφ⁴, has a barrier."""
+_TWO_WELLS = 0.5 - 1e-6
+"""The λ from which a site's potential, (1 − 2λ)φ² + λφ⁴, has a barrier; less a margin, as λ = ½ often comes rounded."""
 _SLOW = {"cpu": 3.5, "cuda": 50}
 """The τ_int from which cluster updates pay. A GPU runs dozens of trajectories while the host does one of them."""
 _ACCEPTANCE = {LEAPFROG: 0.8, OMELYAN: 0.88}

@@ -139,12 +139,16 @@ class ImportRecord(Spec):
     """Configurations that were dropped, as they repeat an earlier stretch."""
     scattered_repeats: float = 0.0
     """The share by which other repeats, which are no rejections, raise the variance of a mean beyond its error."""
+    origin: str | None = None
+    """Names the run by its first configurations, discarded ones included. It is absent up to format version 4."""
 
 
 class DrawRecord(Spec):
     """How draws were weighed, and the bias that remains."""
 
     method: Literal["diffusion"] = "diffusion"
+    model: str | None = None
+    """The model's fingerprint. It is absent up to format version 4, where a seed gave every model the same noise."""
     weights: Weights = "flow"
     solver: Solver
     schedule: ScheduleName = "mixed"

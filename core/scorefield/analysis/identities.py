@@ -1,0 +1,49 @@
+"""Checks that need no reference: means that integration by parts makes exactly 1 in any theory."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from scorefield.analysis.averages import Averages
+from scorefield.analysis.findings import LARGEST_Z, Findings
+from scorefield.ensemble import Ensemble
+
+if TYPE_CHECKING:
+    from pyerrors import Obs
+
+_IDENTITIES = {"virial": ("⟨φ·∇S⟩/V", 2), "zero_mode_virial": ("⟨φ₀ ∂S/∂φ₀⟩", 1)}
+"""Each one's formula, and a factor on the Γ-method's window. φ·∇S is mostly fast noise, which would close the usual
+window before the slow tail that the zero mode gives it."""
+
+
+def check_identities(findings: Findings, ensemble: Ensemble) -> None:
+    """Note each identity's z among the diagnostics, and a problem if it is past the limit."""
+    mean, cause = Averages.of(ensemble.summary), f"the ensemble is not yet the theory's: {findings.remedy}"
+    if ensemble.header.method == "imported":
+        cause = (
+            "the fields were made at other couplings or in another convention, lack their weights, or are not in "
+            "equilibrium: check κ and λ, or for fields χ of ½(∂χ)² + ½m²χ² + (g/4)χ⁴ give mass_squared and g"
+        )
+    for name, (formula, widening) in _IDENTITIES.items():
+        if (value := mean.measured(observable := mean(ensemble.summary[name]))).error:
+            findings.diagnostics[f"{name}_z"] = z = normal_score(observable - 1, widening * mean.window_factor)
+            if abs(z) > LARGEST_Z:
+                findings.problems.append(f"{formula} is {value} where it must be 1, so {cause}.")
+
+
+def normal_score(deviation: "Obs", window_factor: int) -> float:
+    """The distance of a mean from 0, as a z that is standard normal where the truth is 0.
+
+    The plain t = value/error is not. A skewed series that has missed its tail has a low mean and a small error at once,
+    which t + γt²/3 + γ/6 makes up for, with γ the skewness of the mean (Hall, 1992). The form used here agrees with
+    that for small γt, and keeps growing for large ones. The error is itself known only to 1/√(2ν), so the result
+    follows Student's law with ν degrees of freedom, which √((ν − ½) ln(1 + t²/ν)) turns into the normal one.
+    """
+    deviation.gamma_method(S=window_factor)
+    deltas, t = np.concatenate(list(deviation.deltas.values())), deviation.value / deviation.dvalue
+    memory = 1.5 - 0.5 / (2 * max(deviation.e_tauint.values())) ** 2  # exact for the square of a Gaussian AR(1) series
+    skewness = memory * np.mean(deltas**3) / deltas.var() ** 2 * deviation.dvalue
+    t = t * math.exp(math.asinh(2 * skewness * t / 3) / 2) + skewness / 6
+    freedom = (deviation.dvalue / deviation.ddvalue) ** 2 / 2
+    return math.copysign(math.sqrt((freedom - 0.5) * math.log1p(t * t / freedom)), t)
