@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import random
-import secrets
 import sys
 import tempfile
 import threading
@@ -122,17 +121,12 @@ def _run_command(arguments: list[str], printed: Path, errors: Path) -> None:
 class Uploader:
     """A real `scorefield serve`, whose list of jobs another thread asks for all the while."""
 
-    def __init__(self, server: Command, token: str) -> None:
-        self._server, self._token = server, token
-        self._client = self._connect()
+    def __init__(self, server: Command) -> None:
+        self._server, self._client = server, server.client()
+        self._client.timeout = PATIENCE
         self.waits: list[float] = []
         self.memory: list[int] = []
         self.unanswered: list[str] = []
-
-    def _connect(self) -> httpx.Client:
-        client = self._server.client()
-        client.headers["Authorization"], client.timeout = f"Bearer {self._token}", PATIENCE
-        return client
 
     def __call__(self, content: bytes) -> Answer:
         response = self._client.post("/v1/ensembles", content=content)
@@ -148,11 +142,11 @@ class Uploader:
     @contextmanager
     def watched(self) -> Iterator[None]:
         def watch() -> None:
-            with self._connect() as client:
+            with self._server.client() as client:
                 while not done.wait(0.1):
                     started = time.perf_counter()
                     try:
-                        client.get("/v1/jobs").raise_for_status()
+                        client.get("/v1/jobs", timeout=PATIENCE).raise_for_status()
                     except httpx.HTTPError as error:
                         self.unanswered.append(f"the API did not answer: {error!r}")
                     self.waits.append(time.perf_counter() - started)
@@ -180,12 +174,11 @@ class Tally:
 
 def run_corruptions(folder: Path, count: int, seed: int) -> tuple[str, list[str]]:
     """A report in Markdown, and all that went wrong."""
-    files, token, tally = originals(folder), secrets.token_hex(), Tally()
-    arguments = ("serve", "--workers", 0, "--port", 0)
+    files, tally = originals(folder), Tally()
     with ExitStack() as stack:
-        server = Command(folder / "log", *arguments, data_dir=folder / "data", api_token=token)
+        server = Command(folder / "log", "serve", "--workers", 0, "--port", 0, data_dir=folder / "data")
         stack.callback(server.kill)
-        ways = {"command": Estimator(folder), "upload": (uploader := Uploader(server, token))}
+        ways = {"command": Estimator(folder), "upload": (uploader := Uploader(server))}
         truths = {(way, file): give(file.content) for way, give in ways.items() for file in files}
         tally.wrong += [f"sound {file.path.name}: {each}" for (_, file), each in truths.items() if type(each) is str]
         stack.enter_context(uploader.watched())

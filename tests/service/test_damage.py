@@ -14,10 +14,9 @@ def test_each_corruption_is_refused_or_gives_the_right_numbers(tmp_path):
 
 
 def test_the_service_outlasts_a_file_that_would_hang_it(start, tmp_path):
-    server = start("serve", "--port", 0, data_dir=tmp_path, api_token="secret")
+    server = start("serve", "--port", 0, data_dir=tmp_path)
     endless = with_endless_heap(STORED / "hmc-v4.h5")
     with server.client() as api, ThreadPoolExecutor(1) as pool:
-        api.headers["Authorization"] = "Bearer secret"
         upload = pool.submit(api.post, "/v1/ensembles", content=endless)
         sound = api.post("/v1/ensembles", content=(STORED / "hmc-v4.h5").read_bytes()).json()["id"]
         assert_problem(upload.result(), 422, "the uploaded file is damaged")
