@@ -60,7 +60,7 @@ def test_a_reader_costs_a_slice_and_nothing_once_gone(open_api, tmp_path):
             await enough.wait()
             return {"type": "http.disconnect"}
 
-        await api.app(scope | {"headers": [(b"host", b"localhost")]}, receive, send)
+        await api.app(scope | {"server": ("localhost", 80), "headers": [(b"host", b"localhost")]}, receive, send)
 
     tracemalloc.start()
     anyio.run(read_a_little)
