@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -92,6 +94,25 @@ def test_a_worker_waits_for_its_database_and_takes_two_sigterms_as_one(start, po
     while worker.process.poll() is None:
         worker.process.terminate()
     assert (worker.process.returncode, client.job(job.id).status, client.workers()) == (0, "queued", [])
+
+
+def test_an_interrupt_that_the_driver_turns_into_an_error_is_no_crash(tmp_path):
+    script = """
+from scorefield_service.cli.main import main
+from scorefield_service.jobs.roster import Roster
+
+def beat(_):
+    try:
+        raise KeyboardInterrupt
+    finally:
+        raise RuntimeError("the connection is in the middle of a statement")
+
+Roster.beat = beat
+main()
+"""
+    command = [sys.executable, "-c", script, "worker", "--data-dir", tmp_path, "--device", "cpu"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=170)
+    assert (ended.returncode, "is ready" in ended.stderr, "crashed" in ended.stderr) == (0, True, False)
 
 
 def test_cancelling_frees_a_worker_from_a_step_that_takes_minutes(serve):

@@ -75,8 +75,11 @@ class Worker:
         except InputError as error:
             status = 2
             log.error(str(error), worker=self._id)
-        except Exception:
-            log.exception("The worker has crashed", worker=self._id)
+        except Exception as error:
+            if _follows_interrupt(error):
+                status = 0
+            else:
+                log.exception("The worker has crashed", worker=self._id)
         finally:
             try:
                 self._stop()
@@ -177,6 +180,11 @@ class Worker:
 )
 def _open_patiently(settings: Settings) -> Catalogue:
     return Catalogue(settings)
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    """A database driver that is interrupted within a call can raise an error of its own while it tidies up."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _follows_interrupt(error.__context__))
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
