@@ -121,6 +121,7 @@ WEIGHTS = np.exp(LOGS)
 LISTS = {
     "weights that sum to 1": WEIGHTS / WEIGHTS.sum(),
     "weights up to 1": WEIGHTS / WEIGHTS.max(),
+    "weights from centred logarithms": np.exp(LOGS - LOGS.mean()),
     "raw weights": WEIGHTS,
     "large weights": 1e20 * WEIGHTS,
     "small weights": 1e-20 * WEIGHTS,

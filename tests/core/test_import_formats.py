@@ -148,6 +148,7 @@ TABLES = {
     "numbered backwards": lines(ROWS[::-1], before=lambda number: f"{400 - 10 * number} "),
     "columns in alphabetical order": f"# S {' '.join(sorted(SITES))}\n"
     + lines(ROWS[:, BY_NAME], before=lambda _: "1.5 "),
+    "a row of units": f"traj {' '.join(SITES)}\n{'(1) ' * 25}\n" + lines(ROWS, before=lambda number: f"{number / 2} "),
     "its header again": "".join(",".join(SITES) + "\n" + lines(part, ",") for part in np.split(ROWS, 2)),
     "a column each": lines(ROWS.T),
     "a block each": "\n".join(map(lines, FIELDS)),
@@ -172,13 +173,14 @@ def test_the_named_columns_of_a_table_are_its_lists(path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (lines(ROWS).rsplit(" ", 6)[0].encode(), "line 40 of .* has 18 numbers, and the first row has 24"),
+        (lines(ROWS).rsplit(" ", 6)[0].encode(), "line 40 of .* has 18 numbers, and other rows have 24"),
         (lines(ROWS[:5]).encode() + b"0.1 NA\n", "value 2 in line 6 of .* is not a number"),
         (lines(np.c_[ROWS, LOGS]).encode(), "40 rows of 25 numbers.*Other columns need a header"),
+        (b"NA " + lines(ROWS).encode().partition(b" ")[2], "value 1 in line 1 of"),
         (gzip.compress(lines(ROWS).encode()), "unpack it first"),
         (lines(ROWS).encode("utf-16"), "nor a table of numbers in UTF-8"),
         (b"CDF\x01" + bytes(100), "classic netCDF"),
-        (b"", "is not a scorefield ensemble"),
+        (b"", "is empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -294,6 +296,8 @@ def test_links_are_followed_within_the_file_only(path, tmp_path):
     write_hdf5(path, contents | {key: h5py.SoftLink(target) for key, target in links.items()})
     assert not assert_holds(path, FIELDS).weighted
     assert_holds(path, FIELDS, key="latest/x")
+    write_hdf5(path, {f"raw/{n}": field for n, field in enumerate(FIELDS)} | {"latest": h5py.SoftLink("raw")})
+    assert_holds(path, FIELDS)
 
 
 def test_a_filter_that_is_not_installed_is_named(path):

@@ -55,11 +55,11 @@ def test_replicas_may_start_from_one_configuration(tmp_path):
     assert not problems(files)
 
 
-@pytest.mark.parametrize("shape", [(2,), (2, 2), (4, 6)])
-def test_a_copy_is_found_though_it_was_computed_again(tmp_path, shape):
+@pytest.mark.parametrize(("shape", "error"), [((2,), 2e-3), ((2, 2), 2e-3), ((4, 6), 2e-3), ((4, 6), 2e-2)])
+def test_a_copy_is_found_though_it_was_computed_again(tmp_path, shape, error):
     theory = Theory(shape=shape, kappa=0.2, lambda_=0)
     long, generator = draws(2000, theory), np.random.default_rng(3)
-    short = long[:1500] + generator.normal(0, 2e-3, long[:1500].shape).astype(np.float32)
+    short = long[:1500] + generator.normal(0, error, long[:1500].shape).astype(np.float32)
     short[5::97] += 0.3 * (len(long[0].flat) > 4)
     files = [npz(tmp_path / "long", cfgs=long), npz(tmp_path / "short", cfgs=short)]
     assert_holds(files, long, theory)

@@ -75,6 +75,8 @@ class Opener:
             raise InputError(f"{name} is compressed as a whole, as by gzip: unpack it first")
         if head.startswith(_CLASSIC_NETCDF):
             raise InputError(f"{name} is in the classic netCDF format: convert it, as by nccopy -k nc4")
+        if not head:
+            raise InputError(f"{name} is empty, and so is not a scorefield ensemble or any other")
         if b"\0" not in head and (table := read_table(path, name, folder, lattice)):
             return table
         raise InputError(
@@ -96,7 +98,9 @@ class Opener:
                     with archive.open(member) as packed:
                         shutil.copyfileobj(packed, unpacked)
                     places[member.filename.removesuffix(".npy")] = (start, unpacked.tell())
-        return self._npy(joined, name, folder, places) if places else {}
+        if not places:
+            raise InputError(f"{name} is a zip archive with no .npy in it: unpack it or, if a spreadsheet, save as CSV")
+        return self._npy(joined, name, folder, places)
 
     def _npy(self, path: Path, name: str, folder: Path, places: dict[str, tuple[int, int]] | None) -> dict[str, Array]:
         """The arrays that start and end at these places of a file, or with none given all that follow each other."""

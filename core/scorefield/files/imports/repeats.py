@@ -79,7 +79,7 @@ def _first_occurrences(prints: Prints) -> Indices:
     # A chain that creeps is close to itself all the time, so a twin must be much closer than the chain's steps.
     steps = np.linalg.norm(np.diff(points, axis=0), axis=1)
     radius = _CLOSE * min(_SITE_FLUCTUATION, float(prints.std(dtype=float)))
-    reach = np.minimum(radius, _SHARE_OF_A_STEP * np.minimum(np.r_[np.inf, steps], np.r_[steps, np.inf]))
+    reach = _SHARE_OF_A_STEP * np.minimum(np.r_[np.inf, steps], np.r_[steps, np.inf])
     while len(active := np.flatnonzero(first == np.arange(len(first)))) > 1:
         tree = KDTree(points[active], balanced_tree=False, compact_nodes=False)
         ones = active[tree.indices]  # in this order one search finds in the cache what the last one left
@@ -92,6 +92,20 @@ def _first_occurrences(prints: Prints) -> Indices:
         if (merged := np.unique(groups, return_index=True)[1][groups][first]).sum() == first.sum():
             break
         first = merged
+    return _extended(first, points, reach)
+
+
+def _extended(first: Indices, points: Prints, reach: NDArray[np.floating]) -> Indices:
+    """Beside a repeat it is known where to look for the next one, so there a far rougher copy is recognised."""
+    rows = np.arange(len(first))
+    if not (repeated := rows[first != rows]).size:
+        return first
+    for side in (-1, 0):
+        single = rows[first == rows]
+        neighbours = repeated[(np.searchsorted(repeated, single) + side).clip(0, len(repeated) - 1)]
+        twins = (single - neighbours + first[neighbours]).clip(0)
+        alike = (twins < single) & (np.linalg.norm(points[single] - points[twins], axis=1) < reach[single])
+        first[single[alike]] = first[twins[alike]]
     return first
 
 

@@ -72,6 +72,12 @@ class Series(Array):
         self.shape = (*shape[: self._axis], sum(self._lengths), *shape[self._axis + 1 :])
         self.dtype = np.result_type(*{member.dtype for member in self._members})
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Series) and self._members == other._members
+
+    def __hash__(self) -> int:
+        return hash(self._members[0])
+
     @property
     def chains(self) -> NDArray[np.intp] | None:
         """The chain of each slice, if the names tell several apart."""

@@ -22,6 +22,7 @@ _MOST_LINES_ABOVE = 1000
 _LINES_COMPARED = 20
 _MOST_NUMBERS_IN_A_TITLE = 8
 _COMMENT = re.compile(r'[\s"]*([#%!]+|//)')
+_NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _DECIMAL_COMMAS = re.compile(r";|\d,\d+([eE][-+]?\d+)?\s+[-+−\d]")
 _MARKS = str.maketrans({"−": "-", "D": "e", "d": "e"} | dict.fromkeys(";|\"'[]{}\N{NO-BREAK SPACE}", " "))
 
@@ -31,10 +32,10 @@ def read_table(path: Path, name: str, folder: Path, lattice: tuple[int, ...] | N
     check_room(folder, path.stat().st_size)
     with path.open(encoding="utf-8-sig", errors="replace") as file, (copy := folder / "table").open("wb") as numbers:
         lines = _lines(file, name)
-        above, first = _find_start(lines)
+        above, first, width = _find_start(lines)
         if not first:
             return {}
-        width = len(_numbers(first[0][1], marks := _marks_for(first[0][1])))
+        marks = _marks_for(first[0][1])
         for block in _blocks(itertools.chain(first, lines), {text for _, text in above}, marks):
             numbers.write(_parse(block, width, name).data)
     table = np.memmap(copy, float, "r").reshape(-1, width)
@@ -55,30 +56,28 @@ def _marks_for(text: str) -> dict[int, str]:
     return _MARKS | {ord(","): "." if _DECIMAL_COMMAS.search(text.partition("#")[0].strip(" ;")) else " "}
 
 
-def _numbers(text: str, marks: dict[int, str]) -> Values:
-    """Those of a line, or none if it holds anything else."""
-    try:
-        return np.array(text.partition("#")[0].translate(marks).split(), float)
-    except ValueError:
-        return np.empty(0)
+def _cells(text: str, marks: dict[int, str]) -> list[str]:
+    return [] if _COMMENT.match(text) else text.partition("#")[0].translate(marks).split()
 
 
-def _find_start(lines: Iterator[Line]) -> tuple[list[Line], list[Line]]:
-    """The lines above the table, and its first ones. A few sizes, or the columns' numbers, are a title too."""
+def _find_start(lines: Iterator[Line]) -> tuple[list[Line], list[Line], int]:
+    """The lines above the table, its first ones, and its width. A few sizes, or the columns' numbers, are a title."""
     seen: list[Line] = []
-    rows, size = {}, 0
+    widths, size = {}, 0
     for line in itertools.islice(lines, _MOST_LINES_ABOVE):
-        if (row := _numbers(line[1], _marks_for(line[1]))).size:
-            rows[len(seen)] = row
+        cells = _cells(line[1], _marks_for(line[1]))
+        numbers = list(filter(_NUMBER.fullmatch, cells))
+        counts_columns = any(numbers == [str(first + at) for at in range(max(2, len(numbers)))] for first in (0, 1))
+        if 2 * len(numbers) > len(cells) and not counts_columns:
+            widths[len(seen)] = len(cells)
         seen.append(line)
-        if len(rows) == _LINES_COMPARED or (size := size + len(line[1])) > _LONGEST_LINE:
+        if len(widths) == _LINES_COMPARED or (size := size + len(line[1])) > _LONGEST_LINE:
             break
-    usual = Counter(map(len, reversed(rows.values()))).most_common(1)
-    for start, row in rows.items():
-        counts_columns = len(row) > 1 and row[0] in (0, 1) and (np.diff(row) == 1).all()
-        if not counts_columns and (len(row) == usual[0][0] or len(row) > _MOST_NUMBERS_IN_A_TITLE):
-            return seen[:start], seen[start:]
-    return seen, []
+    if not widths:
+        return seen, [], 0
+    [(usual, _)] = Counter(reversed(widths.values())).most_common(1)
+    start = next(at for at, width in widths.items() if width == usual or width > _MOST_NUMBERS_IN_A_TITLE)
+    return seen[:start], seen[start:], usual
 
 
 def _blocks(lines: Iterator[Line], titles: set[str], marks: dict[int, str]) -> Iterator[list[Line]]:
@@ -104,20 +103,27 @@ def _parse(block: list[Line], width: int, name: str) -> Values:
     if len(block) > 1:
         return np.concatenate([_parse([line], width, name) for line in block])
     number, cells = block[0][0], block[0][1].split()
-    if (column := next((at for at, cell in enumerate(cells, 1) if not _numbers(cell, {}).size), None)) is not None:
+    if (column := next((at for at, cell in enumerate(cells, 1) if not _NUMBER.fullmatch(cell)), None)) is not None:
         raise InputError(f"value {column:,} in line {number:,} of {name} is not a number: mend or remove that line")
     raise InputError(
-        f"line {number:,} of {name} has {len(cells):,} numbers, and the first row has {width:,}: mend or remove it"
+        f"line {number:,} of {name} has {len(cells):,} numbers, and other rows have {width:,}: mend or remove it"
     )
 
 
 def _column_names(above: list[Line], width: int) -> list[str]:
-    """From the last line above the table that has a cell for each column. pandas and R give their index no name."""
+    """From the last line above the table that has a different cell for each column.
+
+    pandas and R give their index no name.
+    """
     for _, line in reversed(above):
         text = line[mark.end() :] if (mark := _COMMENT.match(line)) else line
         delimiter = next((each for each in ";\t,|" if each in text), " ")
-        cells = (cell.strip() for cell in next(csv.reader([text.strip()], delimiter=delimiter)))
-        if (names := [cell.replace("/", " ") for cell in cells if cell]) and len(names) in (width, width - 1):
+        try:
+            cells = (cell.strip() for cell in next(csv.reader([text.strip()], delimiter=delimiter)))
+        except csv.Error:  # a cell too long to be a name
+            continue
+        names = [cell.replace("/", " ") for cell in cells if cell]
+        if names and len(set(names)) == len(names) in (width, width - 1):
             return ["index"] * (width - len(names)) + names
     return []
 

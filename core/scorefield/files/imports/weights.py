@@ -59,7 +59,7 @@ class StoredWeights:
             return named or "log_weights"
         stored = self.values[np.isfinite(self.values)]
         could_be_weights = bool(finite.all() and values.min() >= 0 and values.any())
-        if could_be_weights and any(_is_one(each) for each in (stored.sum(), stored.mean(), stored.max())):
+        if could_be_weights and _is_normalised(stored):
             return "weights"
         # ln q follows −S, which is far wider than any useful log-weights.
         as_logs, as_log_q = (_spread(each[finite]) for each in (values, values + actions))
@@ -111,8 +111,11 @@ def put_on_one_scale(log_weights: Floats, groups: list[NDArray[np.intp]]) -> Flo
     return scaled
 
 
-def _is_one(value: float) -> bool:
-    return math.isclose(value, 1, rel_tol=1e-5)
+def _is_normalised(weights: Floats) -> bool:
+    """Whether their sum, their largest or a mean of theirs is 1."""
+    geometric_mean = math.exp(np.log(weights[weights > 0]).mean())
+    scales = (weights.sum(), weights.max(), weights.mean(), geometric_mean)
+    return any(math.isclose(scale, 1, rel_tol=1e-5) for scale in scales)
 
 
 def _is_flat(values: Floats) -> bool:
