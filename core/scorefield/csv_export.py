@@ -8,7 +8,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from scorefield.analysis.reweighting import reweighted
 from scorefield.ensemble import MEASUREMENTS, Ensemble, distances
-from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.atomic import FilePath, atomic_path, check_not_input
 
 _NUMBERS_AT_ONCE = 4096
 """Formatting holds the interpreter's lock, so it is done in short spells."""
@@ -18,6 +18,7 @@ def export_csv(
     ensemble: Ensemble, path: FilePath, *, reweight_to: float | None = None, overwrite: bool = False
 ) -> None:
     """Write a row for each configuration, with its chain, its log-weight and all that was measured on it."""
+    check_not_input([path], ensemble.path)
     with atomic_path(path, overwrite) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.writelines(csv_text([ensemble], reweight_to))
 

@@ -1,5 +1,6 @@
 """Failures that users are meant to read: each message names its cause."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -27,6 +28,14 @@ def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
         cause = "unknown field" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
         causes.append(f"{field}: {cause}" if field else cause)
     return "; ".join(causes)
+
+
+def describe_out_of_memory(error: Exception) -> str | None:
+    """The cause in a user's words, if memory has run out. torch says so by a RuntimeError, on any device."""
+    from_torch = isinstance(error, RuntimeError) and re.search("can't allocate memory|out of memory", str(error))
+    if not (from_torch or isinstance(error, MemoryError)):
+        return None
+    return f"out of memory: use a smaller lattice or fewer chains ({str(error) or 'no detail'})"
 
 
 @contextmanager

@@ -25,6 +25,8 @@ class MetropolisRun(HmcRun):
     its new w. Chains start from HMC's warm-up either way, so that they begin in the theory's tails as often as is due.
     """
 
+    _BYTES_PER_SITE = 80
+
     def __init__(self, model: Model, settings: ChainSettings) -> None:
         seed = derive_seed(model.noise_seed(settings.seed), settings.model_dump_json(include={"hmc", "steps"}))
         hmc = HmcSettings(theory=model.theory, samples=settings.samples, chains=settings.chains, seed=seed)

@@ -14,14 +14,14 @@ from scorefield.analysis.weights import effective_share_from_target
 from scorefield.diffusion.model import Model
 from scorefield.ensemble import Batch
 from scorefield.errors import NumericalError
-from scorefield.files.atomic import FilePath, atomic_folder, atomic_path
+from scorefield.files.atomic import FilePath, atomic_folder, atomic_path, check_not_input
 from scorefield.files.ensemble_file import file_size, read_configurations
 from scorefield.runtime import Device, resolve_device
 from scorefield.specs.recipe import Recipe
 from scorefield.specs.results import OnProgress, Progress, Study
 from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings, StudySettings
 from scorefield.specs.theory import Theory
-from scorefield.tasks import run_hmc, sample, train
+from scorefield.tasks import initial_model, inputs_to_keep, run_hmc, sample, train
 
 _PLOTS = ("training.png", "configurations.png", "histograms.png", "two-point.png", "observables.png")
 _FILES = ("model.safetensors", "diffusion.h5", "hmc.h5", "study.json", *_PLOTS)
@@ -49,9 +49,11 @@ def run_study(
     settings = StudySettings(
         theory=theory, samples=samples, updates=updates, max_seconds=max_seconds, seed=seed, **choices
     )
-    target, inputs = resolve_device(device), {"ensemble": ensemble, "init": init}
+    target, start = resolve_device(device), initial_model(init)
+    if out is not None:
+        check_not_input([Path(out, name) for name in _FILES], *inputs_to_keep(settings, ensemble, start))
     with atomic_folder(out, _FILES, overwrite, 2 * file_size(settings.theory, settings.samples)) as paths:
-        return _run(settings, inputs, target, paths, on_progress)
+        return _run(settings, {"ensemble": ensemble, "init": start}, target, paths, on_progress)
 
 
 def _run(

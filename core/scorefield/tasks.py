@@ -11,11 +11,12 @@ import numpy as np
 from scorefield.diffusion.model import Model, load_model
 from scorefield.diffusion.sampling import SamplingRun
 from scorefield.diffusion.training import Training
-from scorefield.ensemble import Batch, Ensemble, summary_dtype
-from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.ensemble import Batch, Ensemble, Records, summary_dtype
+from scorefield.files.atomic import FilePath, atomic_path, check_not_input
 from scorefield.files.ensemble_file import write_ensemble
 from scorefield.hmc.integration import Integration
 from scorefield.hmc.run import HmcRun
+from scorefield.memory import check_fits
 from scorefield.metropolis import MetropolisRun
 from scorefield.runtime import Device, resolve_device, threads_for
 from scorefield.specs.parts import Grid, ScheduleName, Solver
@@ -35,6 +36,8 @@ from scorefield.specs.theory import Theory
 Iteration = Training | SamplingRun | HmcRun | Integration
 OnBatch = Callable[[Batch], None]
 _SECONDS_BETWEEN_REPORTS = 0.25
+_ANALYSIS_BYTES = 200
+"""For each configuration: the series of a few observables at once, and their transforms."""
 
 
 def train(
@@ -57,7 +60,8 @@ def train(
     `init` is a model to start from, best of a smaller lattice or a nearby κ.
     """
     settings = TrainSettings(theory=theory, updates=updates, max_seconds=max_seconds, seed=seed, **recipe)
-    start = init if init is None or isinstance(init, Model) else load_model(init, "cpu")
+    start = initial_model(init)
+    check_not_input([out], *inputs_to_keep(settings, ensemble, start))
     training = Training(settings, resolve_device(device), None if ensemble is None else Path(ensemble), start)
     with threads_for(training.sites_per_update), ExitStack() as stack:
         file = None if out is None else stack.enter_context(atomic_path(out, overwrite))
@@ -69,6 +73,15 @@ def train(
         if file:
             file.write_bytes(model.to_bytes())
     return model
+
+
+def initial_model(init: Model | FilePath | None) -> Model | None:
+    return init if init is None or isinstance(init, Model) else load_model(init, "cpu")
+
+
+def inputs_to_keep(settings: TrainSettings, ensemble: FilePath | None, init: Model | None) -> list[FilePath | None]:
+    """The files that a training must not replace. A model of the same theory may be, as the new one is no worse."""
+    return [ensemble, init.path if init and not init.theory.matches(settings.theory) else None]
 
 
 def sample(
@@ -91,6 +104,7 @@ def sample(
     settings = SampleSettings(
         samples=samples, weights=weights, steps=steps, solver=solver, grid=grid, schedule=schedule, eta=eta, seed=seed
     )
+    check_not_input([out], model.path)
     return _collect(SamplingRun(model, settings), out, overwrite, on_progress, on_batch)
 
 
@@ -128,6 +142,7 @@ def run_chain(
 ) -> Ensemble:
     """Make unweighted configurations by independence Metropolis on a model's draws, by default in turn with HMC."""
     settings = ChainSettings(samples=samples, hmc=hmc, chains=chains, steps=steps, seed=seed)
+    check_not_input([out], model.path)
     return _collect(MetropolisRun(model, settings), out, overwrite, on_progress, on_batch)
 
 
@@ -148,6 +163,13 @@ def free_energy(
     return integration.finish()
 
 
+def empty_summary(run: SamplingRun | HmcRun) -> Records:
+    """Room for the measurements of all of a run's configurations, which stay in memory for their analysis."""
+    dtype, work = summary_dtype(run.theory.shape), f"measuring {run.samples:,} configurations"
+    check_fits(run.samples * (dtype.itemsize + _ANALYSIS_BYTES), resolve_device("cpu"), work, "take fewer samples")
+    return np.empty(run.samples, dtype)
+
+
 def _collect(
     run: SamplingRun | HmcRun,
     out: FilePath | None,
@@ -155,7 +177,7 @@ def _collect(
     on_progress: OnProgress | None,
     on_batch: OnBatch | None,
 ) -> Ensemble:
-    summary, stored = np.empty(run.samples, summary_dtype(run.theory.shape)), 0
+    summary, stored = empty_summary(run), 0
     with ExitStack() as stack:
         file = None if out is None else stack.enter_context(write_ensemble(out, run.theory, run.samples, overwrite))
         report = _reporter(run, on_progress)

@@ -31,6 +31,8 @@ class Model:
 
     header: ModelHeader
     diffusion: Diffusion
+    path: Path | None = None
+    """The file that it was loaded from, if any."""
 
     @property
     def theory(self) -> Theory:
@@ -104,9 +106,9 @@ def load_model(path: FilePath, device: Device = None) -> Model:
     """Read a model file onto a device: by default CUDA if there is one."""
     target = resolve_device(device)
     header, arrays = read_model(Path(path))
-    diffusion = Diffusion(Action(header.theory, target), header.architecture, torch.Generator())
+    action, weights = Action(header.theory, target), {name: torch.from_numpy(array) for name, array in arrays.items()}
     try:
-        diffusion.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+        diffusion = Diffusion.from_weights(action, header.architecture, weights)
     except RuntimeError as error:
         raise InputError(f"{path} is damaged: its weights do not fit the architecture that it states") from error
-    return Model(header, diffusion.requires_grad_(False))
+    return Model(header, diffusion, Path(path).resolve())

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +56,13 @@ class Diffusion(nn.Module):
         if architecture.polished_from:
             self.add_polished(architecture.polished_from)
 
+    @classmethod
+    def from_weights(cls, action: Action, architecture: Architecture, weights: dict[str, Tensor]) -> Self:
+        """A model on the action's device, with copies of those weights and no gradients."""
+        model = cls(action, architecture, torch.Generator())
+        model.load_state_dict(weights)
+        return model.requires_grad_(False)
+
     def add_polished(self, start: float) -> None:
         """Give the flow a copy of the network, which is free to depart from the score, and let it start at that σ."""
         self.polished = copy.deepcopy(self.network, {id(self.action.lattice): self.action.lattice})
@@ -106,3 +113,10 @@ class Diffusion(nn.Module):
     def score(self, noised: Tensor, sigma: Tensor) -> Tensor:
         """s for noised modes x (T, B, *shape) at σ (T,)."""
         return self.preconditioning.score(self.network(sigma.log()), noised, self.action.lattice.spread(sigma[:, None]))
+
+
+@torch.no_grad()
+def copy_parameters(source: nn.Module, destination: nn.Module) -> None:
+    """Give one network what another has learned, and leave it the variances of its own theory."""
+    for old, new in zip(source.parameters(), destination.parameters(), strict=True):
+        new.copy_(old)

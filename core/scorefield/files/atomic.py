@@ -1,10 +1,11 @@
 """Files that appear under their final name whole, or not at all."""
 
+import itertools
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from scorefield.errors import InputError
@@ -24,6 +25,14 @@ def check_destination(path: Path, overwrite: bool, size: int = 0) -> None:
             raise InputError(f"cannot write {path}: {folder} is not a folder")
         if size > (free := shutil.disk_usage(folder).free):
             raise InputError(f"cannot write {path}: {size / 1e9:,.2f} GB are needed, and {free / 1e9:,.2f} GB free")
+
+
+def check_not_input(outputs: Iterable[FilePath | None], *inputs: FilePath | None) -> None:
+    """Refuse to write over a file that the same work reads, by any name or link, even if overwriting is allowed."""
+    for output, source in itertools.product(filter(None, outputs), filter(None, inputs)):
+        with suppress(OSError):  # what does not exist cannot be lost
+            if Path(output).samefile(source):
+                raise InputError(f"cannot write {output}: it is an input of this same run, so choose another name")
 
 
 @contextmanager

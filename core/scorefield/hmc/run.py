@@ -8,6 +8,7 @@ import torch
 from scorefield.ensemble import Batch
 from scorefield.hmc.kernel import Chains, Outcome
 from scorefield.hmc.warmup import Warmup, initial_chains, initial_kernel
+from scorefield.memory import check_fits
 from scorefield.physics.action import Action
 from scorefield.physics.batches import chain_batch
 from scorefield.runtime import (
@@ -34,6 +35,9 @@ _MOST_THINNING = 256
 class HmcRun:
     """Call `advance` until `done`. Configurations come interleaved: one from each chain in turn."""
 
+    _BYTES_PER_SITE = 56
+    """Of each chain, at the peak of a trajectory or of storing its end."""
+
     def __init__(self, settings: HmcSettings, device: torch.device) -> None:
         self.theory, self.samples = settings.theory, settings.samples
         self._settings = settings
@@ -48,6 +52,8 @@ class HmcRun:
         self._chain_count = settings.chains or min(wanted, self.samples)
         # Tuning is steadier with more chains, and on a small lattice they cost nothing.
         warming = max(self._chain_count, _FEWEST_CHAINS, min(fitting, 16))
+        work = f"running {warming:,} chains of {self.theory.volume:,} sites"
+        check_fits(self._BYTES_PER_SITE * warming * self.theory.volume, device, work, "run fewer chains")
         with full_precision():
             self._chains = initial_chains(self.action, warming, self._generator)
         self._warmup = Warmup(initial_kernel(self.action, settings.plain), accelerate=not settings.plain)

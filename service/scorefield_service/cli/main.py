@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 from pydantic import ValidationError
 
-from scorefield.errors import InputError, ScorefieldError, describe_invalid
+from scorefield.errors import InputError, ScorefieldError, describe_invalid, describe_out_of_memory
 from scorefield.version import __version__
 from scorefield_service.cli import analysis, campaigns, compute, jobs, services
 from scorefield_service.cli.stopping import unwind_on_signals
@@ -51,6 +51,10 @@ def main() -> None:
         _fail(error, BAD_INPUT)
     except (ScorefieldError, OSError) as error:
         _fail(error, FAILED)
+    except (MemoryError, RuntimeError) as error:
+        if not (cause := describe_out_of_memory(error)):
+            raise
+        _fail(cause, FAILED)
 
 
 def _fail(cause: object, status: int) -> NoReturn:

@@ -12,7 +12,7 @@ import tenacity
 import torch
 
 import scorefield
-from scorefield.errors import ScorefieldError
+from scorefield.errors import ScorefieldError, describe_out_of_memory
 from scorefield_service.jobs.lease import Lease, LeaseLostError
 from scorefield_service.jobs.queue import JobQueue, job_from
 from scorefield_service.jobs.stages import InputPendingError, Stages
@@ -112,9 +112,8 @@ def describe_failure(error: Exception) -> str | None:
     """The cause in a user's words, unless it is a fault in the program."""
     if isinstance(error, ScorefieldError):
         return str(error)
-    # On the CPU, torch raises a plain RuntimeError.
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-        return f"out of memory: use a smaller lattice or fewer chains ({str(error) or 'no detail'})"
+    if cause := describe_out_of_memory(error):
+        return cause
     if isinstance(error, OSError):
         trouble = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "cannot use the data folder"
         return f"{trouble}: {error.strerror or error}"

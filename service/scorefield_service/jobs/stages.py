@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 import scorefield
 from scorefield.analysis.estimates import compare
 from scorefield.analysis.of_scans import ScanAnalysis
 from scorefield.diffusion.sampling import SamplingRun
 from scorefield.diffusion.training import Training
-from scorefield.ensemble import summary_dtype
 from scorefield.files.ensemble_file import create_ensemble, verify_ensemble
 from scorefield.hmc.integration import Integration
 from scorefield.hmc.run import HmcRun
@@ -22,6 +19,7 @@ from scorefield.specs.results import Estimate, Progress, Study
 from scorefield.specs.scan import Scan
 from scorefield.specs.settings import DEFAULT_SAMPLES, HmcSettings, SampleSettings
 from scorefield.study import ess_from_hmc, probe_size
+from scorefield.tasks import empty_summary
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.jobs.turn import Draft, Turn
 from scorefield_service.schemas import (
@@ -124,9 +122,8 @@ class Stages:
             self._lease.update(self._ensembles.rows, ensemble_id, available=count)
 
         def make(draft: Draft) -> None:
-            run = start_run()
+            summary, stored = empty_summary(run := start_run()), 0
             self._turn.drive(run, draft, let_streams_read)
-            summary, stored = np.empty(run.samples, summary_dtype(run.theory.shape)), 0
             with create_ensemble(draft.file, run.theory, run.samples) as file:
                 for batch in draft.workspace.read(0, run.samples):
                     file.append(batch.fields)
