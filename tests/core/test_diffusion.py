@@ -143,7 +143,7 @@ def test_training_works_inside_no_grad():
 
 
 def rates(updates=None, max_seconds=None, ess=0.5, most=math.inf):
-    plan, seen = Annealing(0.004, updates, max_seconds, cap=2400, most=most), []
+    plan, seen = Annealing(lambda _: 0.004, updates, max_seconds, cap=2400, most=most), []
     while not plan.done:
         seen.append(plan.learning_rate)
         plan.count_update(ess, 2 * len(seen) * 0.01)

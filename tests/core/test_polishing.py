@@ -58,7 +58,9 @@ def test_the_force_is_the_gradient_of_the_log_weight_along_the_flow():
     diffusion = random_diffusion(CRITICAL)
     polishing = Polishing(diffusion, TrainSettings(theory=CRITICAL), 4 + normal(100), torch.Generator())
     noise, nudge = normal(8, 4, 4), 1e-5 * normal(8, 4, 4, seed=1)
-    (end, force, log_weights), (nudged_end, _, nudged_log_weights) = map(polishing.follow, (noise, noise + nudge))
+    (end, force, log_weights), (nudged_end, _, nudged_log_weights) = (
+        polishing.follow(each, 12) for each in (noise, noise + nudge)
+    )
     expected, found = nudged_log_weights - log_weights, -(force * (nudged_end - end)[0]).sum((1, 2))
     assert (found - expected).norm() < 0.01 * expected.norm()  # both have the error of a dozen steps
 

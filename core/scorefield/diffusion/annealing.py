@@ -1,10 +1,11 @@
 """How long a stage of training lasts, and its learning rate on the way.
 
-The rate is constant for the first half of the updates and falls linearly to zero over the second. So the length
+The rate is at its peak for the first half of the updates and falls linearly to zero over the second. So the length
 can stay open until half way, and a model is fully annealed whatever ends its training.
 """
 
 import math
+from collections.abc import Callable
 
 from scorefield.specs.records import StoppedBy
 
@@ -19,15 +20,22 @@ class Annealing:
     """The count of updates, and their total once that is fixed.
 
     The total is `updates` if given; else what fits `max_seconds`, up to `most`; else what reaches the target, up to
-    `cap`.
+    `cap`. `peak_rate` gives the rate after so many updates, before it is ramped up and annealed.
     """
 
     def __init__(
-        self, peak_rate: float, updates: int | None, max_seconds: float | None, cap: int, most: float = math.inf
+        self,
+        peak_rate: Callable[[int], float],
+        updates: int | None,
+        max_seconds: float | None,
+        cap: int,
+        most: float = math.inf,
     ) -> None:
         self.completed = 0
         self.total = updates
         self.stopped_by: StoppedBy = "updates"
+        self.setbacks = 0
+        """How often the stage has diverged and gone back. Each time halves the rate."""
         self._peak_rate, self._max_seconds = peak_rate, max_seconds
         self._cap = cap if max_seconds is None else most
 
@@ -39,7 +47,7 @@ class Annealing:
     def learning_rate(self) -> float:
         rising = min(1.0, (self.completed + 1) / _RAMP_UPDATES)
         falling = 1.0 if self.total is None else min(1.0, 2 * (self.total - self.completed) / self.total)
-        return self._peak_rate * rising * falling
+        return self._peak_rate(self.completed) * rising * falling * 0.5**self.setbacks
 
     def count_update(self, ess: float, seconds_if_half_way: float) -> None:
         """Count one update, and decide whether it was the middle one.
@@ -51,12 +59,12 @@ class Annealing:
         self.completed += 1
         if self.total is not None:
             return
-        if self._max_seconds is not None and seconds_if_half_way >= _SHARE_OF_BUDGET * self._max_seconds:
+        if 2 * self.completed >= self._cap:
+            self.total, self.stopped_by = 2 * self.completed, "cap"
+        elif self._max_seconds is not None and seconds_if_half_way >= _SHARE_OF_BUDGET * self._max_seconds:
             self.total, self.stopped_by = 2 * self.completed, "max_seconds"
         elif self._max_seconds is None and ess >= TARGET_ESS and self.completed >= _FEWEST_FOR_TARGET:
             self.total, self.stopped_by = 2 * self.completed, "target"
-        elif 2 * self.completed >= self._cap:
-            self.total, self.stopped_by = 2 * self.completed, "cap"
 
     def expected_total(self, seconds_before: float, seconds_if_half_way: float) -> int:
         """The total, or the best guess at it. `seconds_before` went to earlier stages."""

@@ -12,8 +12,8 @@ from scorefield.analysis.weights import effective_share
 from scorefield.diffusion.annealing import Annealing
 from scorefield.diffusion.data import TrainingData
 from scorefield.diffusion.flow import Flow
+from scorefield.diffusion.noise import noise_with, stratified_normal
 from scorefield.diffusion.path import ReversePath, noises_from
-from scorefield.diffusion.probes import noise_with, stratified_normal
 from scorefield.diffusion.score import Diffusion
 from scorefield.diffusion.stage import Stage
 from scorefield.diffusion.target import score_loss
@@ -53,10 +53,26 @@ def matching_annealing(settings: TrainSettings) -> Annealing:
     unet, volume = settings.network == "unet", settings.theory.volume
     rate = settings.learning_rate or (2e-3 if unet and volume <= 16 else 4e-3)
     if settings.polish:
-        most = settings.score_updates
-        return Annealing(rate, settings.updates and min(settings.updates, most), settings.max_seconds, most, most)
+        most = settings.matching_updates
+        return Annealing(
+            lambda _: rate, settings.updates and min(settings.updates, most), settings.max_seconds, most, most
+        )
     cap = min(24_000, max(5000, 2000 * round(math.sqrt(volume) - 2))) if unet else _SPECTRAL_CAP
-    return Annealing(rate, settings.updates, settings.max_seconds, cap)
+    return Annealing(lambda _: rate, settings.updates, settings.max_seconds, cap)
+
+
+def matching_bytes(settings: TrainSettings) -> int:
+    """About the peak memory of an update, as measured on a CPU: the noised fields' activations, filters and buffer."""
+    fields, channels = 2 * _NOISE_LEVELS * _pairs(settings, settings.batch_size), settings.channels
+    per_field = 140 + 20 * channels if settings.network == "spectral" else 100 + 250 * channels
+    return settings.theory.volume * (fields * per_field + 1600 + 50 * channels + 40 * (settings.buffer_size or 0))
+
+
+def _pairs(settings: TrainSettings, batch_size: int | None = None) -> int:
+    """Of fields at each noise level. A larger lattice averages over more sites in each, and so needs fewer."""
+    if batch_size:
+        return batch_size // (2 * _NOISE_LEVELS)
+    return max(1, min(32, round(_PAIRS_TIMES_ROOT_VOLUME[settings.network] / math.sqrt(settings.theory.volume))))
 
 
 class ScoreMatching(Stage):
@@ -74,12 +90,9 @@ class ScoreMatching(Stage):
         optimizer = torch.optim.Adam(self._learner.parameters(), betas=(0.9, 0.99), fused=True)
         super().__init__(optimizer, matching_annealing(settings), action.lattice.device)
 
-        # A larger lattice averages over more sites in each field, and so needs fewer fields.
-        volume = settings.theory.volume
-        pairs = max(1, min(32, round(_PAIRS_TIMES_ROOT_VOLUME[settings.network] / math.sqrt(volume))))
-        self.pairs = settings.batch_size // (2 * _NOISE_LEVELS) if settings.batch_size else pairs
+        volume, self.pairs = settings.theory.volume, _pairs(settings, settings.batch_size)
         self.sites_per_update = 2 * self.pairs * _NOISE_LEVELS * volume
-        wanted = round(_DRAWS_PER_PAIR[settings.network] * pairs * settings.updates_per_round)
+        wanted = round(_DRAWS_PER_PAIR[settings.network] * _pairs(settings) * settings.updates_per_round)
         self.ess_draws = settings.buffer_size or max(_FEWEST_DRAWS, min(wanted, 2**19 // volume))
         self.seconds_per_draw = 0.0
         self._buffer = Buffer(torch.empty(0), torch.empty(0))
@@ -87,14 +100,14 @@ class ScoreMatching(Stage):
 
     def update(self) -> None:
         """Fill a new buffer first, if one is due."""
-        if self.annealing.completed % self._settings.updates_per_round == 0:
+        if self.learned % self._settings.updates_per_round == 0:
             self._start_round()
         modes, gradient = self._buffer
         rows = torch.randint(len(modes), (_NOISE_LEVELS, self.pairs), generator=self._generator, device=modes.device)
         loss = score_loss(self._learner, self._settings, modes[rows], gradient[rows], self._fisher, self._generator)
         self._descend(loss)
 
-        share = max(self._settings.averaging, 1 / (1 + self.annealing.completed))
+        share = max(self._settings.averaging, 1 / self.learned)
         with torch.no_grad():
             self.loss.lerp_(loss, share)
             for average, latest in zip(self._model.network.parameters(), self._parameters, strict=True):
@@ -103,6 +116,8 @@ class ScoreMatching(Stage):
     @property
     def zero_modes(self) -> Tensor:
         """φ_0 of the latest round's fields."""
+        if not self.learned:
+            self._start_round()
         return self._action.lattice.zero_mode(self._buffer.modes)
 
     def state(self) -> State:
@@ -116,7 +131,10 @@ class ScoreMatching(Stage):
         self._buffer = Buffer(*buffer)
 
     def _start_round(self) -> None:
-        lattice, started = self._action.lattice, time.perf_counter()
+        lattice = self._action.lattice
+        if not self.learned and self._model.default_weights == "flow":  # so that compiling is not timed as drawing
+            Flow(self._model, 1).draw(self._fisher.new_zeros((1, *lattice.shape)))
+        started = time.perf_counter()
         fields = self._draw_round()  # which a `d-` target needs only for the ESS and the prior
         self.seconds_per_draw = (time.perf_counter() - started) / len(fields)
         if self._data:
@@ -125,7 +143,7 @@ class ScoreMatching(Stage):
         modes = lattice.transform(fields)
         self._buffer = Buffer(modes, self._action.mode_gradient(modes))
         if self._settings.blend == "scalar":
-            self._fisher = 1 / data_variance(fields, self.annealing.completed // self._settings.updates_per_round)
+            self._fisher = 1 / data_variance(fields, self.learned // self._settings.updates_per_round)
         else:
             self._fisher.lerp_(lattice.shell_mean(self._buffer.gradient.square().mean(0))[lattice.shell], _ROUND_SHARE)
 
@@ -137,7 +155,7 @@ class ScoreMatching(Stage):
         else:
             normal = stratified_normal(self.ess_draws, self._generator)
             fields, log_weights = Flow(self._model, ROUND_STEPS).weigh(noise_with(normal, lattice, self._generator))
-            if self._settings.fit_prior and self.annealing.completed >= _FIRST_PRIOR_FIT:
+            if self._settings.fit_prior and self.learned >= _FIRST_PRIOR_FIT:
                 self._model.prior.refit(normal, log_weights, _ROUND_SHARE)
         self.ess = effective_share(log_weights.numpy(force=True))
         return fields

@@ -15,6 +15,7 @@ _DRAWS_PER_NODE = 5
 _RESCALINGS = 8
 _SMOOTHING = 0.05
 _LARGEST_TILT = 12.0
+_QUANTILES = 2**14
 
 
 class ZeroModePrior(nn.Module):
@@ -45,6 +46,13 @@ class ZeroModePrior(nn.Module):
     def become(self, humps: "TwoHumps") -> None:
         centres = _cell_centres().to(self.knots.device)
         self.knots.copy_(_knots_for(humps.log_density(centres).detach().cpu()))
+
+    def as_two_humps(self) -> "TwoHumps":
+        """Those with the same second and fourth moments."""
+        quantiles = torch.special.ndtri(
+            0.5 + (torch.arange(_QUANTILES, device=self.knots.device) + 0.5) / (2 * _QUANTILES)
+        )
+        return TwoHumps(self(quantiles)[0].float(), noise_variance=0)
 
     def refit(self, normal: Tensor, log_weights: Tensor, share: float = 1.0) -> None:
         """Move `share` of the way to the best prior, given draws that began at u = `normal`; both are (N,).

@@ -1,32 +1,27 @@
-"""Draws that probe a flow, whose zero modes are spread evenly over their range."""
+"""Draws that probe a flow during training. No fields are kept."""
 
 import torch
 from torch import Tensor
 
 from scorefield.diffusion.flow import Flow
+from scorefield.diffusion.noise import noise_with, stratified_normal
 from scorefield.diffusion.score import Diffusion
-from scorefield.physics.lattice import Lattice
+from scorefield.diffusion.step_control import StepControl
+from scorefield.specs.parts import Scheme
 
-PROBE_STEPS = 32
-"""An estimate may need more, but a bias here costs only ESS."""
-
-
-def stratified_normal(count: int, generator: torch.Generator) -> Tensor:
-    """|u| for a standard normal u, once from each of `count` equally likely intervals. The sign never matters."""
-    within = torch.rand(count, generator=generator, device=generator.device, dtype=torch.float64)
-    negative: Tensor = torch.special.ndtri((torch.arange(count, device=generator.device) + 1 - within) / (2 * count))
-    return -negative.float()
+_AS_FOR_SAMPLES = 1000
+_MOST_STEPS = 128
 
 
-def noise_with(zero_modes: Tensor, lattice: Lattice, generator: torch.Generator) -> Tensor:
-    """Standard normal modes (N, *shape), but for the given zero modes (N,)."""
-    noise = torch.randn((len(zero_modes), *lattice.shape), generator=generator, device=generator.device)
-    lattice.zero_mode(noise).copy_(zero_modes)
-    return noise
+def converged_steps(diffusion: Diffusion) -> int:
+    """The steps at which the integrator's error is far below the scatter of ln w, so that the ESS is the flow's own."""
+    return StepControl(diffusion).choose(Scheme(mode="ode"), _AS_FOR_SAMPLES, most=_MOST_STEPS).count
 
 
-def probe(diffusion: Diffusion, draws: int, width: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """The zero mode's noise, of the given width, and ln w of the flow's draws from there; no fields are kept."""
-    flow, normal = Flow(diffusion, PROBE_STEPS), width * stratified_normal(draws, generator)
+def probe(
+    diffusion: Diffusion, draws: int, width: float, generator: torch.Generator, steps: int
+) -> tuple[Tensor, Tensor]:
+    """The zero mode's noise, of the given width, and ln w of the flow's draws from there."""
+    flow, normal = Flow(diffusion, steps), width * stratified_normal(draws, generator)
     batches = (noise_with(batch, flow.lattice, generator) for batch in normal.split(diffusion.flow_batch_size))
     return normal, torch.cat([flow.weigh(noise)[1] for noise in batches])

@@ -9,8 +9,8 @@ import torch
 
 from scorefield.analysis.weights import relative_weights
 from scorefield.diffusion.flow import Flow
+from scorefield.diffusion.noise import noise_with, stratified_normal
 from scorefield.diffusion.path import ReversePath, noises_from
-from scorefield.diffusion.probes import noise_with, stratified_normal
 from scorefield.diffusion.score import Diffusion
 from scorefield.ensemble import Floats
 from scorefield.errors import NumericalError

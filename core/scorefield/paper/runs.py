@@ -146,7 +146,7 @@ class Runs:
             updates=updates,
             seed=seed,
         )
-        training = Training(settings, self._device, self._ensemble_file(trial.point) if data else None)
+        training = Training(settings, self._device, self._ensemble_file(trial.point) if data else None, select=False)
         if checkpoint.exists():
             state = read_checkpoint(checkpoint, self._device)
             training.restore(state["training"])

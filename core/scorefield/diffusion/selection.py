@@ -1,0 +1,80 @@
+"""Judging the models that a training passes through, and keeping the best.
+
+What a stage reports of itself cannot be trusted for this: it comes from the draws that it learns from, at the few steps
+that it learns with. So a model is judged on draws that no update sees, with as many steps as its flow needs.
+"""
+
+import math
+
+import numpy as np
+import torch
+from scipy.special import logsumexp
+
+from scorefield.diffusion.path import ReversePath, noises_from
+from scorefield.diffusion.probes import converged_steps, probe
+from scorefield.diffusion.score import Diffusion
+from scorefield.ensemble import Floats
+from scorefield.errors import NumericalError
+from scorefield.runtime import State, seeded_generator
+from scorefield.specs.records import Architecture
+
+_SITES = {"flow": 2**18, "path": 2**12}
+_FEWEST_DRAWS, _MOST_DRAWS = 64, 1024
+_PATH_STEPS = 64
+_LIGHTEST_SHARE = 0.02
+
+
+def divergence_estimate(log_weights: Floats) -> float:
+    """KL(q ‖ p) = ln⟨w⟩ − ⟨ln w⟩, which is about (1 − ESS)/2 for a good model, and still tells poor ones apart.
+
+    A few draws of tiny weight cost nothing but themselves, so the lightest 2% count as the next heavier one.
+    """
+    raised = np.maximum(log_weights, np.quantile(log_weights, _LIGHTEST_SHARE))
+    return float(logsumexp(raised - raised.mean()) - math.log(len(raised)))
+
+
+class Selection:
+    """Every model is judged on the same noise, so that little of the difference between two is chance.
+
+    Attributes:
+        best: A copy of the best model so far. Of two that cannot be told apart it is the later, which has learned more.
+        least: The smallest `divergence_estimate` so far.
+    """
+
+    def __init__(self, model: Diffusion, seed: int) -> None:
+        self._action, self._seed = model.action, seed
+        self.draws = min(max(_FEWEST_DRAWS, _SITES[model.default_weights] // model.action.lattice.volume), _MOST_DRAWS)
+        self.best: Diffusion | None = None
+        self.least = math.inf
+
+    def offer(self, model: Diffusion) -> tuple[bool, float]:
+        """Whether the model is the new best, and its divergence, which is infinite if its weights are not finite."""
+        try:
+            divergence = divergence_estimate(self._log_weights(model))
+        except NumericalError:
+            return False, math.inf
+        self.least = min(self.least, divergence)
+        if is_best := divergence <= self.least + 2 * abs(self.least) / math.sqrt(self.draws):
+            self.best = Diffusion.from_weights(self._action, model.architecture, model.state_dict())
+        return is_best, divergence
+
+    def state(self) -> State:
+        return {
+            "least": self.least,
+            "best": self.best and [self.best.architecture.model_dump(), self.best.state_dict()],
+        }
+
+    def restore(self, state: State) -> None:
+        self.least = state["least"]
+        if state["best"]:
+            architecture, weights = state["best"]
+            self.best = Diffusion.from_weights(self._action, Architecture(**architecture), weights)
+
+    def _log_weights(self, model: Diffusion) -> Floats:
+        lattice = self._action.lattice
+        generator = seeded_generator(self._seed, "selection", lattice.device)
+        if model.default_weights == "flow":
+            return probe(model, self.draws, 1.0, generator, converged_steps(model))[1].numpy(force=True)
+        path, batches = ReversePath(model, _PATH_STEPS), torch.arange(self.draws).split(model.batch_size)
+        weighed = (path.weigh(noises_from(generator, (len(batch), *lattice.shape))) for batch in batches)
+        return torch.cat([log_weights for _, log_weights in weighed]).numpy(force=True)
