@@ -55,13 +55,13 @@ def pack_configurations(fields: NDArray[np.float32], log_weight: Floats, chain: 
     return records
 
 
-def origin(summary: Records) -> str:
-    """A name for the run that made these configurations, from its first ones alone, so that its length does not enter.
+def origin(magnetization: Floats) -> str:
+    """A name for the run that gave these values of m, from the first ones alone, so that its length does not enter.
 
     The signs of m are as good as random bits, and do not move with the steps of a flow. A chain that seldom changes
     sign is told by the values, which are then the same wherever it is stored.
     """
-    first = summary["magnetization"][:_NAMING_CONFIGURATIONS]
+    first = magnetization[:_NAMING_CONFIGURATIONS]
     has_random_signs = np.count_nonzero(np.diff(first > 0)) >= _NAMING_CONFIGURATIONS / 8
     return f"{zlib.crc32((first > 0 if has_random_signs else first.astype('<f4')).tobytes()):08x}"
 

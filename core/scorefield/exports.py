@@ -17,7 +17,7 @@ from scorefield.analysis.reweighting import reweighted
 from scorefield.analysis.symmetry import with_both_signs
 from scorefield.ensemble import Ensemble, origin
 from scorefield.errors import InputError
-from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.atomic import FilePath, atomic_path, check_not_input
 from scorefield.specs.records import DrawRecord, ImportRecord
 from scorefield.specs.theory import Theory
 
@@ -33,6 +33,7 @@ def export_pyerrors(
     ensemble: Ensemble, path: FilePath, *, reweight_to: float | None = None, overwrite: bool = False
 ) -> None:
     """Write the observables and the two-point function, each tagged with its name, as a `.json.gz` for pyerrors."""
+    check_not_input([path], ensemble.path)
     with atomic_path(path, overwrite) as partial:
         partial.write_bytes(pyerrors_bytes(ensemble, reweight_to))
 
@@ -74,7 +75,7 @@ def _ensemble_name(ensemble: Ensemble) -> str:
     if isinstance(record, DrawRecord) and record.model is None:
         source = f"seed{header.seed}"
     else:
-        source = (isinstance(record, ImportRecord) and record.origin) or origin(ensemble.summary)
+        source = (isinstance(record, ImportRecord) and record.origin) or origin(ensemble.summary["magnetization"])
     return f"phi4_{'x'.join(map(str, header.theory.shape))}_{source}"
 
 

@@ -72,6 +72,13 @@ def test_chains_and_their_first_part_are_exported_as_correlated(tmp_path):
     assert found / if_independent == pytest.approx(math.sqrt((1 / 3 - 1 / 4) / (1 / 3 + 1 / 4)), rel=0.2)
 
 
+def test_an_ensemble_and_imports_of_it_are_exported_as_the_same_configurations(ensemble_file, tmp_path):
+    np.save(tmp_path / "stream.npy", scorefield.read_configurations(ensemble_file))
+    imported = scorefield.import_ensemble(tmp_path / "stream.npy", CRITICAL, discard=10)
+    found, if_independent = error_of_difference(imported, scorefield.load_ensemble(ensemble_file), tmp_path)
+    assert found / if_independent == pytest.approx(math.sqrt(10 / 200 / 2), rel=0.3)
+
+
 def test_stored_draws_that_one_seed_gave_the_same_noise_share_a_name(tmp_path):
     stored = scorefield.load_ensemble(STORED / "diffusion-v1.h5")
     at_other_kappa = replace(stored, summary=stored.summary[::-1])

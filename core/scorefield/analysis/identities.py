@@ -23,7 +23,8 @@ def check_identities(findings: Findings, ensemble: Ensemble) -> None:
     if ensemble.header.method == "imported":
         cause = (
             "the fields were made at other couplings or in another convention, lack their weights, or are not in "
-            "equilibrium: check κ and λ, or for fields χ of ½(∂χ)² + ½m²χ² + (g/4)χ⁴ give mass_squared and g"
+            "equilibrium: check κ and λ, or give mass_squared and g for fields χ of ½(∂χ)² + ½m²χ² + (g/4)χ⁴, and also "
+            "the convention albergo for fields ψ of (∇ψ)² + m²ψ² + gψ⁴"
         )
     for name, (formula, widening) in _IDENTITIES.items():
         if (value := mean.measured(observable := mean(ensemble.summary[name]))).error:

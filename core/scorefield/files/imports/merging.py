@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scorefield.ensemble import INDEPENDENT, Floats, Records
+from scorefield.ensemble import INDEPENDENT, Floats, Records, origin
 from scorefield.errors import InputError
 from scorefield.files.imports.ordering import arrange, position_in_chain
 from scorefield.files.imports.repeats import Indices, find_repeats
@@ -29,6 +29,7 @@ def merge(
 
     repeats = find_repeats(np.concatenate([run.prints for run in runs])[rows], chain, independent)
     rows, chain = rows[repeats.kept], repeats.chain[repeats.kept]
+    undiscarded = np.concatenate([run.summary["magnetization"] for run in runs])[np.sort(rows)]
     if not (kept := position_in_chain(chain) >= settings.discard).any():
         raise InputError(
             f"{runs[0].name} has no configuration left once {settings.discard:,} of each chain are discarded"
@@ -47,6 +48,7 @@ def merge(
         weighted=bool(np.ptp(summary["log_weight"])),
         discarded=settings.discard,
         scale=runs[0].scale,
+        origin=origin(undiscarded),
         files=files,
         weights_kind=kind,
         reordered=is_reordered,
