@@ -57,6 +57,7 @@ def _title(estimate: Estimate) -> str:
         facts.append(f"reweighted from κ = {diagnostics['reweighted_from']}")
     if estimate.method == "imported":
         facts += _how_it_was_read(diagnostics)
+    facts += ["signs of m randomised"] * ("signs_randomised" in diagnostics)
     return ", ".join(facts + [f"seed {estimate.seed}"] * (estimate.seed is not None))
 
 
