@@ -53,7 +53,7 @@ def matching_annealing(settings: TrainSettings) -> Annealing:
     unet, volume = settings.network == "unet", settings.theory.volume
     rate = settings.learning_rate or (2e-3 if unet and volume <= 16 else 4e-3)
     if settings.polish:
-        most = settings.matching_updates
+        most = settings.score_updates
         return Annealing(
             lambda _: rate, settings.updates and min(settings.updates, most), settings.max_seconds, most, most
         )

@@ -87,7 +87,7 @@ class Polishing(Stage):
             """It is lower on a large lattice, as noise in the weights adds to the variance of ln w at every site."""
             return _RATE / math.sqrt(max(1, lattice.volume / 16**2, (age + completed) / _UPDATES_AT_FULL_RATE))
 
-        updates = settings.updates and settings.updates - settings.matching_updates
+        updates = settings.updates and settings.updates - settings.score_updates
         annealing = Annealing(rate, updates, settings.max_seconds, POLISHING_CAP)
         super().__init__(_soap(nn.ModuleList([model.flow_network, self._humps])), annealing, lattice.device)
 

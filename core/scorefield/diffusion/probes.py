@@ -1,21 +1,31 @@
-"""Draws that probe a flow during training. No fields are kept."""
+"""Draws that probe a model during training. No fields are kept."""
 
 import torch
 from torch import Tensor
 
 from scorefield.diffusion.flow import Flow
 from scorefield.diffusion.noise import noise_with, stratified_normal
+from scorefield.diffusion.path import ReversePath, noises_from
 from scorefield.diffusion.score import Diffusion
 from scorefield.diffusion.step_control import StepControl
+from scorefield.ensemble import Floats
 from scorefield.specs.parts import Scheme
 
 _AS_FOR_SAMPLES = 1000
 _MOST_STEPS = 128
 
 
-def converged_steps(diffusion: Diffusion) -> int:
-    """The steps at which the integrator's error is far below the scatter of ln w, so that the ESS is the flow's own."""
-    return StepControl(diffusion).choose(Scheme(mode="ode"), _AS_FOR_SAMPLES, most=_MOST_STEPS).count
+def fresh_log_weights(diffusion: Diffusion, draws: int, generator: torch.Generator, path_steps: int) -> Floats:
+    """ln w of new draws, by the model's default weights.
+
+    A flow takes the steps at which the integrator's error is far below the scatter of ln w. Paths are exact with any.
+    """
+    if diffusion.default_weights == "flow":
+        steps = StepControl(diffusion).choose(Scheme(mode="ode"), _AS_FOR_SAMPLES, most=_MOST_STEPS).count
+        return probe(diffusion, draws, 1.0, generator, steps)[1].numpy(force=True)
+    path, shape = ReversePath(diffusion, path_steps), diffusion.action.lattice.shape
+    sizes = map(len, torch.arange(draws).split(diffusion.batch_size))
+    return torch.cat([path.weigh(noises_from(generator, (size, *shape)))[1] for size in sizes]).numpy(force=True)
 
 
 def probe(

@@ -7,11 +7,9 @@ that it learns with. So a model is judged on draws that no update sees, with as 
 import math
 
 import numpy as np
-import torch
 from scipy.special import logsumexp
 
-from scorefield.diffusion.path import ReversePath, noises_from
-from scorefield.diffusion.probes import converged_steps, probe
+from scorefield.diffusion.probes import fresh_log_weights
 from scorefield.diffusion.score import Diffusion
 from scorefield.ensemble import Floats
 from scorefield.errors import NumericalError
@@ -37,8 +35,8 @@ class Selection:
     """Every model is judged on the same noise, so that little of the difference between two is chance.
 
     Attributes:
-        best: A copy of the best model so far. Of two that cannot be told apart it is the later, which has learned more.
-        least: The smallest `divergence_estimate` so far.
+        best: A copy of the best model so far.
+        least: Its `divergence_estimate`.
     """
 
     def __init__(self, model: Diffusion, seed: int) -> None:
@@ -49,12 +47,13 @@ class Selection:
 
     def offer(self, model: Diffusion) -> tuple[bool, float]:
         """Whether the model is the new best, and its divergence, which is infinite if its weights are not finite."""
+        generator = seeded_generator(self._seed, "selection", self._action.lattice.device)
         try:
-            divergence = divergence_estimate(self._log_weights(model))
+            divergence = divergence_estimate(fresh_log_weights(model, self.draws, generator, _PATH_STEPS))
         except NumericalError:
             return False, math.inf
-        self.least = min(self.least, divergence)
-        if is_best := divergence <= self.least + 2 * abs(self.least) / math.sqrt(self.draws):
+        if is_best := divergence <= self.least:
+            self.least = divergence
             self.best = Diffusion.from_weights(self._action, model.architecture, model.state_dict())
         return is_best, divergence
 
@@ -69,12 +68,3 @@ class Selection:
         if state["best"]:
             architecture, weights = state["best"]
             self.best = Diffusion.from_weights(self._action, Architecture(**architecture), weights)
-
-    def _log_weights(self, model: Diffusion) -> Floats:
-        lattice = self._action.lattice
-        generator = seeded_generator(self._seed, "selection", lattice.device)
-        if model.default_weights == "flow":
-            return probe(model, self.draws, 1.0, generator, converged_steps(model))[1].numpy(force=True)
-        path, batches = ReversePath(model, _PATH_STEPS), torch.arange(self.draws).split(model.batch_size)
-        weighed = (path.weigh(noises_from(generator, (len(batch), *lattice.shape))) for batch in batches)
-        return torch.cat([log_weights for _, log_weights in weighed]).numpy(force=True)

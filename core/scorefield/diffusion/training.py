@@ -11,9 +11,8 @@ from scorefield.analysis.weights import effective_share
 from scorefield.diffusion.data import TrainingData
 from scorefield.diffusion.matching import ROUND_STEPS, ScoreMatching, matching_bytes
 from scorefield.diffusion.model import Model
-from scorefield.diffusion.path import ReversePath, noises_from
 from scorefield.diffusion.polishing import POLISHING_CAP, Polishing, polishing_bytes
-from scorefield.diffusion.probes import converged_steps, probe
+from scorefield.diffusion.probes import fresh_log_weights, probe
 from scorefield.diffusion.score import Diffusion, architecture_for, copy_parameters
 from scorefield.diffusion.selection import Selection
 from scorefield.diffusion.stage import Stage
@@ -21,6 +20,7 @@ from scorefield.errors import NumericalError
 from scorefield.memory import check_fits
 from scorefield.physics.action import Action
 from scorefield.runtime import State, full_precision, generator_state, restore_generator, seeded_generator
+from scorefield.specs.recipe import SCORE_UPDATES
 from scorefield.specs.records import ModelHeader, TrainingRecord
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
@@ -35,7 +35,9 @@ _DIVERGED = 4
 """A model's KL divergence over the least so far. A healthy training at its peak rate wavers by a factor of 2 or 3."""
 _MOST_SETBACKS = 20
 _WARM_SHARE = 1 / 3
-_FEWEST_SCORE_UPDATES = 2
+"""Of the updates or the time, the most that score matching takes in a warm start."""
+_WARM_SCORE_UPDATES = (2, 400)
+"""The most is not the default, so that the recorded number repeats the training."""
 
 
 class Training:
@@ -60,11 +62,13 @@ class Training:
             settings.check_init(init.theory, init.training.recipe)
         self._goes_on = bool(init and init.theory.matches(settings.theory))
         """Whether `init` is of this same theory."""
-        self._share = (
-            _WARM_SHARE if settings.polish and not settings.score_updates and init and init.diffusion.polished else 1
+        self._is_warm = bool(
+            init and init.diffusion.polished and settings.polish and settings.score_updates == SCORE_UPDATES
         )
-        """Of the updates or the time, the most that score matching may take."""
-        self._settings = settings = settings.model_copy(update={"score_updates": self._score_updates(settings)})
+        """Whether score matching is cut short, so that polishing is reached within any budget."""
+        if self._is_warm:
+            settings = settings.model_copy(update={"score_updates": self._warm_score_updates(settings.updates)})
+        self._settings = settings
         _check_memory(settings, device)
         self._init, action = init, Action(settings.theory, device)
         self._model = Diffusion(action, architecture_for(action, settings), seeded_generator(settings.seed, "weights"))
@@ -89,7 +93,7 @@ class Training:
         """Make one update."""
         if self._stage.annealing.done:
             started = time.perf_counter()
-            if self._matching.learned > _FEWEST_SCORE_UPDATES:
+            if self._matching.learned > _WARM_SCORE_UPDATES[0]:
                 self._judge()
             self._start_polishing()
             self._choose_start_of_polishing()
@@ -106,14 +110,14 @@ class Training:
                 raise NumericalError(f"training has diverged after {self._updates} updates: {error}") from error
             self._go_back()
         self._seconds += time.perf_counter() - started
-        share = self._share if self._stage is self._matching else 1
-        annealing.count_update(self._stage.ess, self._seconds_if_half_way / share)
+        annealing.count_update(self._stage.ess, self._seconds_if_half_way)
 
     @property
     def progress(self) -> Progress:
         stage = self._stage
         expected = stage.annealing.expected_total(self._stage_started, self._seconds_if_half_way)
-        if self._settings.polish and stage is self._matching and expected == self._settings.matching_updates:
+        fills_its_stage = self._is_warm or expected == self._settings.score_updates
+        if self._settings.polish and stage is self._matching and fills_its_stage:
             expected += POLISHING_CAP
         return Progress(
             stage="training",
@@ -157,13 +161,9 @@ class Training:
         started, draws = time.perf_counter(), self._final_draws(self._updates)
         self._stage.conclude()
         model = self._final_model(draws)
-        if model.default_weights == "flow":
-            _, log_weights = probe(model, draws, 1.0, self._generator, converged_steps(model))
-        else:
-            noises = noises_from(self._generator, (draws, *self._settings.theory.shape))
-            _, log_weights = ReversePath(model, _FINAL_PATH_STEPS).weigh(noises)
+        log_weights = fresh_log_weights(model, draws, self._generator, _FINAL_PATH_STEPS)
         self._seconds += time.perf_counter() - started
-        return self._as_model(model, effective_share(log_weights.numpy(force=True)), draws)
+        return self._as_model(model, effective_share(log_weights), draws)
 
     @property
     def _updates(self) -> int:
@@ -176,8 +176,8 @@ class Training:
         if not settings.polish or self._stage is not self._matching:
             return False
         if settings.updates:
-            return settings.updates > settings.matching_updates
-        return self._stage.annealing.stopped_by == "cap" or self._share < 1
+            return settings.updates > settings.score_updates
+        return self._stage.annealing.stopped_by == "cap" or self._is_warm
 
     @full_precision()
     def _start_from(self, init: Model) -> None:
@@ -190,12 +190,11 @@ class Training:
             if not earlier.polished:  # or else its prior is that of a later start
                 self._model.prior.load_state_dict(earlier.prior.state_dict())
 
-    def _score_updates(self, settings: TrainSettings) -> int:
+    def _warm_score_updates(self, updates: int | None) -> int:
         """A polished model of this theory needs none, and of another only enough to find where the zero mode lies."""
-        if self._share == 1:
-            return settings.matching_updates
-        affordable = 2 * int(self._share * settings.updates / 2) if settings.updates else settings.matching_updates
-        return max(_FEWEST_SCORE_UPDATES, 0 if self._goes_on else min(settings.matching_updates, affordable))
+        fewest, most = _WARM_SCORE_UPDATES
+        affordable = 2 * int(_WARM_SHARE * updates / 2) if updates else most
+        return fewest if self._goes_on else min(max(fewest, affordable), most)
 
     def _start_polishing(self) -> None:
         earlier = self._init if self._goes_on else None
@@ -279,14 +278,17 @@ class Training:
         in_round = ROUND_STEPS * flow_step if settings.buffer == "flow" else settings.sde_steps
         seconds_per_pass = self._matching.seconds_per_draw / in_round
         passes = final * self._final_draws(self._updates + self._stage.annealing.completed)
-        if self._selection.best:  # judging the last model, with the pilots of step control, and perhaps one more
+        if (
+            self._selection.best or self._init
+        ):  # judging the last model, with the pilots of step control, and perhaps one more
             passes += 4 * _TYPICAL_STEPS * self._selection.draws
-        return 2 * self._seconds - self._stage_started + passes * seconds_per_pass
+        share = _WARM_SHARE if self._is_warm and self._stage is self._matching else 1
+        return (2 * self._seconds - self._stage_started) / share + passes * seconds_per_pass
 
 
 def _check_memory(settings: TrainSettings, device: torch.device) -> None:
     work = f"with {settings.channels} channels on {settings.theory.volume:,} sites"
     check_fits(matching_bytes(settings), device, f"training {work}", "use fewer channels or a smaller batch or lattice")
-    if settings.polish and (settings.updates is None or settings.updates > settings.matching_updates):
+    if settings.polish and (settings.updates is None or settings.updates > settings.score_updates):
         remedy = "use fewer channels or a smaller lattice, or set polish=false"
         check_fits(polishing_bytes(settings, device), device, f"polishing {work}", remedy)

@@ -12,6 +12,7 @@ Preset = Literal["default", "paper"]
 Network = Literal["spectral", "unet"]
 Target = Literal["cvsi", "tsi", "iw-cvsi", "iw-tsi", "d-cvsi", "d-tsi", "d-dsi"]
 
+SCORE_UPDATES = 600
 _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "network": "unet",
@@ -55,8 +56,8 @@ class Recipe(Objective):
     """Whether the zero mode's prior is fitted to the flow's weights."""
     polish: StrictBool = True
     """Whether the flow is then fitted to its own weights; by default only with the default network and target."""
-    score_updates: Annotated[int, Field(ge=2, le=10**8, multiple_of=2), NOT_BOOLEAN] | None = None
-    """Updates of score matching, after which polishing takes over; by default 600, or fewer in a warm start."""
+    score_updates: Annotated[int, Field(ge=2, le=10**8, multiple_of=2), NOT_BOOLEAN] = SCORE_UPDATES
+    """Updates of score matching, after which polishing takes over. Left at its default, a warm start takes fewer."""
     channels: Annotated[int, _count(256), NOT_BOOLEAN] = 6
     """Width of the network."""
     sigma_min: Annotated[float, Field(ge=1e-4, le=1), NOT_BOOLEAN] | None = None
@@ -94,11 +95,6 @@ class Recipe(Objective):
         if self.polish and self.network != "spectral":
             raise ValueError("polishing needs the spectral network, whose divergence has a closed form")
         return self
-
-    @property
-    def matching_updates(self) -> int:
-        """`score_updates`, or what it is by default when training starts from nothing."""
-        return self.score_updates or 600
 
     def check_ensemble(self, given: bool) -> None:
         if given != self.target.startswith("d-"):
