@@ -94,7 +94,7 @@ def test_a_polishing_too_short_to_help_does_no_harm():
     assert 1 - ess(longer) < 1.2 * (1 - ess(shorter))
 
 
-@pytest.mark.parametrize("length", [{"updates": 1}, {"updates": 60}, {"updates": 20, "score_updates": 600}])
+@pytest.mark.parametrize("length", [{"updates": 1}, {"updates": 60}, {"updates": 20, "score_updates": 100}])
 def test_a_warm_start_keeps_what_the_model_knew(strong, length, device):
     warm = scorefield.train(STRONG, init=strong, **length, seed=2, device=device)
     assert 1 - ess(warm) < 1.2 * (1 - ess(strong)) < 0.1

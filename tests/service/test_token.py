@@ -189,3 +189,10 @@ def test_no_token_lets_in_every_local_program(start, tmp_path):
     contradicted = start(*arguments, api_token="secret")
     contradicted.expect("Error: --no-token contradicts SCOREFIELD_API_TOKEN")
     assert contradicted.process.wait(30) == 2
+
+
+def test_a_data_folder_that_others_could_read_is_made_private(start, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    folder.chmod(0o755)
+    start("serve", "--port", 0, "--workers", 0, "--data-dir", folder)
+    assert mode(folder) == 0o700

@@ -148,13 +148,13 @@ class Polishing(Stage):
         return super().state() | {
             "humps": self._humps.state_dict(),
             "log_weights": self._log_weights,
-            "steps": self.steps,
+            "steps": [self.steps, self._most_steps],
         }
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._humps.load_state_dict(state["humps"])
-        self._log_weights, self.steps = state["log_weights"], state["steps"]
+        self._log_weights, (self.steps, self._most_steps) = state["log_weights"], state["steps"]
 
     @torch.no_grad()
     def adapt_steps(self, noise: Tensor) -> None:

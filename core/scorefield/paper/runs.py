@@ -150,7 +150,7 @@ class Runs:
         if checkpoint.exists():
             state = read_checkpoint(checkpoint, self._device)
             training.restore(state["training"])
-            snapshots.extend(map(Snapshot.model_validate, state["snapshots"]))
+            snapshots.extend(map(Snapshot.model_validate, state["snapshots"] if training.progress.completed else []))
 
         rounds = np.geomspace(1, max(1, updates // settings.updates_per_round), _SNAPSHOTS).round()
         watched = set(rounds * settings.updates_per_round) if trial in self.plan.watched else set()

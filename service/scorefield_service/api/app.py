@@ -50,7 +50,7 @@ def create_app(settings: Settings, *, make_token: bool = False) -> FastAPI:
     for resource in (jobs, models, ensembles):
         app.include_router(resource.router, dependencies=[Depends(refuse_unknown_parameters)])
     app.include_router(operations.router)
-    serve_page(app, needs_token=bool(token))
+    serve_page(app, "own token" if app.state.own_token else "token" if token else "open")
     if token:
         _declare_token(app)
     return app

@@ -1,6 +1,7 @@
 """The web page at `/` and the API reference at `/docs`. Their files show no data, and need no other host."""
 
 from pathlib import Path
+from typing import Literal
 
 from fastapi import FastAPI, Response
 from fastapi.responses import HTMLResponse
@@ -29,9 +30,9 @@ class _Files(StaticFiles):
         return response
 
 
-def serve_page(app: FastAPI, needs_token: bool) -> None:
+def serve_page(app: FastAPI, access: Literal["open", "token", "own token"]) -> None:
     page, reference = ((_FOLDER / name).read_text(encoding="utf-8") for name in ("index.html", "reference.html"))
-    page = page.replace('data-access="open"', 'data-access="token"') if needs_token else page
+    page = page.replace('data-access="open"', f'data-access="{access}"')
 
     @app.get("/", include_in_schema=False)
     async def home() -> HTMLResponse:

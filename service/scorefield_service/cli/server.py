@@ -55,7 +55,7 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
     page = f"{url}/?token={token}" if token else f"{url}/"
 
     if token:
-        _check_privacy(settings.data_dir.resolve())
+        _make_private(settings)
         _announce(settings.data_dir.resolve(), (address, port))
 
     with LocalWorkers(settings, workers) as local:
@@ -69,12 +69,19 @@ def run_server(settings: Settings, host: str, port: int, workers: int, example: 
     raise typer.Exit(server.worker_status)
 
 
-def _check_privacy(folder: Path) -> None:
-    """Make a log file private before it gets the token. A data folder may be shared by intent, and is left as it is."""
+def _make_private(settings: Settings) -> None:
+    """A token protects nothing if others can read the log that shows it, or the data folder itself.
+
+    A folder that is used with a database server may be shared with other users' workers, and is left as it is.
+    """
     with suppress(OSError):
         if stat.S_ISREG(mode := os.fstat(sys.stderr.fileno()).st_mode):
             os.fchmod(sys.stderr.fileno(), mode & stat.S_IRWXU)
-    if all(each.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in (folder, *folder.parents)):
+    folder, others = settings.data_dir.resolve(), stat.S_IRWXG | stat.S_IRWXO
+    if (status := folder.stat()).st_mode & others and status.st_uid == os.geteuid() and not settings.database_url:
+        folder.chmod(status.st_mode & ~others)
+        log.info(f"The data folder {folder} is now private")
+    elif all(each.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH) for each in (folder, *folder.parents)):
         log.warning(f"Other users can read the files in {folder}: chmod 700 makes it private")
 
 

@@ -12,8 +12,23 @@ export class NoAnswerError extends Error {}
 
 export const pathOf = (shelf, id) => `v1/${shelf}/${encodeURIComponent(id)}`;
 
+/**
+ * What to send for a token that the server has made itself: a key that is good only until that server stops. An open tab
+ * goes on asking, and anyone on the machine may take the port next. `own_token.py` has the server's side.
+ */
+async function standInFor(bearer) {
+  if (document.body.dataset.access !== "own token" || !crypto.subtle) return bearer;
+  const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
+  const answer = await fetch("healthz", { headers: { "Scorefield-Challenge": "page" }, cache: "no-store", signal });
+  const bytes = (text) => new TextEncoder().encode(text);
+  const secret = await crypto.subtle.importKey("raw", bytes(bearer), { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+  const key = await crypto.subtle.sign("HMAC", secret, bytes(`key ${answer.headers.get("Scorefield-Start")}`));
+  return Array.from(new Uint8Array(key), (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
 /** `as` names the method of the response that reads its body. */
 async function request(path, as, { bearer = token.get(), headers, ...options } = {}) {
+  bearer &&= await standInFor(bearer).catch(giveUp);
   const response = await fetch(path, {
     headers: { ...headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) },
     cache: "no-store",

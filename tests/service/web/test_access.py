@@ -72,13 +72,13 @@ def test_tabs_sign_in_and_out_together_and_a_stale_link_signs_none_out(context, 
     assert first.evaluate("localStorage.length") == 0
 
 
-def test_the_printed_link_opens_and_a_service_on_another_port_is_sent_no_token(page, start, tmp_path):
+def test_the_printed_link_opens_and_no_service_is_sent_the_lasting_token(page, start, tmp_path):
     own = start("serve", "--port", 0, "--workers", 0, "--data-dir", tmp_path / "own")
+    requests = []
+    page.on("request", lambda request: "/v1/" in request.url and requests.append(request))
     page.goto(own.page)
     expect_signed_in(page)
-    requests = []
     url = start("serve", "--port", 0, "--workers", 0, "--data-dir", tmp_path / "open", "--no-token").url
-    page.on("request", lambda request: request.url.startswith(url) and requests.append(request))
     page.goto(url)
     submit(page)
     expect(status(page)).to_have_text("queued")
