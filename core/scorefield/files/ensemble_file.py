@@ -15,6 +15,7 @@ from scorefield.ensemble import MEASUREMENTS, Ensemble, Records, pack_configurat
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files import wiping
 from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.chunks import chunk_count, read_part
 from scorefield.files.formats import DamageError, Format
 from scorefield.files.hdf5 import open_hdf5
 from scorefield.physics.measurements import summarise
@@ -25,6 +26,8 @@ from scorefield.specs.theory import Theory
 ENSEMBLE_FORMAT = Format("ensemble", version=5)
 _SITES_PER_CHUNK = 2**16
 _CHUNKS_PER_SLICE = 4
+_LONGEST_CHUNK = 64
+"""In rows, as a multiple of ours. Each slice that is read unpacks the whole of the chunks that it touches."""
 _BYTES_PER_SUMMARY_SLICE = 2**19
 BEST_COMPRESSION = 10
 """Far more than real fields allow. It bounds the work that a small file can ask for."""
@@ -163,7 +166,8 @@ def verify_ensemble(path: Path, name: str) -> Ensemble:
         if not all(np.isfinite(summary[column]).all() for column in _stored_columns(file)):
             raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
         for start in range(0, len(summary), rows):
-            squares = np.square(file["fields"][start : start + rows], dtype=float).reshape(-1, header.theory.volume)
+            fields = read_part(file["fields"], slice(start, start + rows))
+            squares = np.square(fields, dtype=float).reshape(-1, header.theory.volume)
             if not np.isfinite(squares).all():
                 raise InputError(f"{name} is damaged: it holds fields that are not finite")
             if not np.allclose(squares.mean(1), summary["phi_squared"][start : start + rows]):
@@ -206,6 +210,10 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
             raise InputError(f"{name} keeps {location} in another file, which an ensemble may not")
         if not array.id.get_storage_size():
             raise InputError(f"{name} is damaged: {location} was never written")
+        if array.chunks and array.id.get_num_chunks() < chunk_count(array):
+            raise InputError(f"{name} is damaged: part of {location} was never written")
+    if (chunks := file["fields"].chunks) and chunks[0] > (longest := _LONGEST_CHUNK * _rows_per_chunk(theory)):
+        raise InputError(f"{name} keeps its fields in chunks of {chunks[0]:,} rows: repack it with up to {longest:,}")
     if file_size(theory, samples) > BEST_COMPRESSION * file.id.get_filesize():
         raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
 
@@ -234,7 +242,7 @@ def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(N
             part = wiping.checked_fields(fields, slice(start + first, min(stop, start + first + step)))
             summary[first : first + step] = summarise(theory, part)
     for column, location in stored.items():
-        summary[column] = file[location][rows]
+        summary[column] = read_part(file[location], rows)
     wiping.check_chains_and_weights(summary, header)
     wiping.check_measurements(summary, theory, fields, start)
     return summary
@@ -242,7 +250,9 @@ def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(N
 
 def _read_configurations(arrays: list[h5py.Dataset], header: EnsembleHeader, rows: slice) -> Records:
     fields, log_weight, chain = arrays
-    records = pack_configurations(wiping.checked_fields(fields, rows), log_weight[rows], chain[rows])
+    records = pack_configurations(
+        wiping.checked_fields(fields, rows), read_part(log_weight, rows), read_part(chain, rows)
+    )
     wiping.check_chains_and_weights(records, header)
     return records
 

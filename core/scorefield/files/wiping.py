@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, Records
+from scorefield.files.chunks import read_part
 from scorefield.files.formats import DamageError
 from scorefield.physics.measurements import summarise
 from scorefield.specs.records import DrawRecord, EnsembleHeader
@@ -18,10 +19,10 @@ from scorefield.specs.theory import Theory
 
 def checked_fields(array: h5py.Dataset, rows: slice) -> NDArray[np.float32]:
     """Read fields, and compare those that start with a zero or a NaN with what was measured on them."""
-    fields: NDArray[np.float32] = array[rows].astype(np.float32, copy=False)
+    fields: NDArray[np.float32] = read_part(array, rows).astype(np.float32, copy=False)
     sites = fields.reshape(-1, math.prod(array.shape[1:]))
     if (suspect := ~(np.abs(sites[:, 0]) > 0)).any():
-        measured = array.file["measurements/phi_squared"][rows][suspect]
+        measured = read_part(array.file["measurements/phi_squared"], rows)[suspect]
         if not np.allclose(np.square(sites[suspect], dtype=float).mean(1), measured, equal_nan=True):
             raise DamageError("its fields are not the ones that were measured")
     return fields

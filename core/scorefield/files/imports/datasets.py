@@ -1,7 +1,7 @@
 """The arrays of an HDF5 file, however the library that wrote it lays them out. No other file is ever opened."""
 
 import itertools
-import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,12 +10,16 @@ import h5py
 import numpy as np
 
 from scorefield.errors import InputError
-from scorefield.files.imports.arrays import MOST_ARRAYS, Array, Values, along, join, named_fields, on_disk
+from scorefield.files.chunks import boxes, chunk_count, read_part
+from scorefield.files.imports.arrays import MOST_ARRAYS, Array, Values, along, join, most_bytes, named_fields, on_disk
 from scorefield.files.imports.names import is_telling
 
 _BYTES_IN_MEMORY = 2**25
 _BYTES_PER_READ = 2**16
 """HDF5 reads this much of an unchunked dataset to get any part of it."""
+_HARMLESS_CHUNKS = 2**17
+_BYTES_PER_CHUNK = 8
+"""No written chunk takes less of a file. One that was never written takes none, and as long to read."""
 _DEEPEST = 32
 _BYTES_PER_NAME = 8
 """No name takes less of a file, but links can lead to one name in very many ways."""
@@ -63,13 +67,13 @@ class Dataset(Array):
                 else:
                     shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
                     layer = on_disk(shape, self.dtype, axis, scratch)
-                    for box in _boxes(shape[: dataset.ndim], chunk, _BYTES_IN_MEMORY // dataset.dtype.itemsize):
+                    for box in boxes(shape[: dataset.ndim], chunk, _BYTES_IN_MEMORY // dataset.dtype.itemsize):
                         layer[box] = self._part(dataset, (*box[:axis], slice(start, stop), *box[axis + 1 :]))
                 for first in range(0, stop - start, rows):
                     yield layer[along(axis, first, first + rows)]
 
     def _part(self, dataset: h5py.Dataset, index: tuple[slice, ...]) -> Values:
-        return np.asarray((dataset if self._field is None else dataset.fields(self._field))[index])
+        return read_part(dataset, *index, field=self._field)
 
     @contextmanager
     def _opened(self) -> Iterator[h5py.Dataset]:
@@ -78,19 +82,13 @@ class Dataset(Array):
             raise InputError(f"{self._label} lies in another file: copy the data into one file")
         if dataset.dtype.itemsize > _BYTES_IN_MEMORY:
             raise InputError(f"{self._label} has records of over {_BYTES_IN_MEMORY:,} bytes: store plain arrays")
+        most_chunks = max(_HARMLESS_CHUNKS, self._file.id.get_filesize() // _BYTES_PER_CHUNK)
+        if dataset.chunks and chunk_count(dataset) > most_chunks:
+            raise InputError(f"{self._label} was mostly never filled: save the rows that were, alone")
         try:
             yield dataset
         except (OSError, RuntimeError) as error:
             raise InputError(f"{self._label} {_missing_filter(dataset) or f'is damaged: {error}'}") from error
-
-
-def _boxes(shape: tuple[int, ...], chunk: tuple[int, ...], most: int) -> Iterator[tuple[slice, ...]]:
-    """Boxes of whole chunks that cover a shape, each of up to `most` values or else of one chunk."""
-    box = list(map(min, chunk, shape))
-    for axis in reversed(range(len(box))):
-        box[axis] = min(shape[axis], box[axis] * max(1, most // math.prod(box)))
-    sides = [[slice(at, at + side) for at in range(0, length, side)] for length, side in zip(shape, box, strict=True)]
-    return itertools.product(*sides)
 
 
 def _missing_filter(dataset: h5py.Dataset) -> str | None:
@@ -108,16 +106,21 @@ def list_datasets(file: h5py.File, name: str) -> dict[str, Array]:
     """Attributes count as members of what they are attached to, and so does what a list of references points to."""
     found: dict[str, Array] = {}
     visits, most = itertools.count(), min(2 * MOST_ARRAYS, file.id.get_filesize() // _BYTES_PER_NAME)
-    outside = []
+    outside, room = [], most_bytes(file.id.get_filesize())
 
     def visit(key: str, item: h5py.HLObject, above: tuple[h5py.HLObject, ...]) -> None:
+        nonlocal room
         if next(visits) > most:
             raise InputError(f"{name} holds over {most:,} names: stack the configurations into one array")
         if item in above or len(above) > _DEEPEST:
             return
         for attribute in (each for each in item.attrs if isinstance(each, str) and is_telling(each)):
             with suppress(OSError, TypeError):  # NumPy has no type for it
-                found.update(named_fields(join(key, attribute), np.asarray(item.attrs[attribute])))
+                values = np.asarray(item.attrs[attribute])
+                room -= sum(map(sys.getsizeof, values.flat)) if values.dtype == object else values.nbytes
+                found.update(named_fields(join(key, attribute), values))
+            if room < 0:
+                raise InputError(f"{name} has links that lead to large attributes in too many ways: remove the links")
         if isinstance(item, h5py.Group):
             for member in (each for each in item if isinstance(each, str) and not each.startswith(_BOOKKEEPING)):
                 if isinstance(item.get(member, getlink=True), h5py.ExternalLink):
