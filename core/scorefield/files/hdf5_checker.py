@@ -18,13 +18,14 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 
-from scorefield.files.hdf5_walk import OUT_OF_TIME, walk
+from scorefield.files import confinement
+from scorefield.files.hdf5_walk import walk
 
-_CRASH = "is damaged: reading it crashes the HDF5 library"
-_FAULTS = {OUT_OF_TIME: "is damaged: reading it sends the HDF5 library into an endless loop"} | dict.fromkeys(
-    (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP), _CRASH
-)
-"""By the signal that ended the walker. Any other signal came from outside, and says nothing about the file."""
+_FAULTS = {
+    confinement.OUT_OF_TIME: "is damaged: reading it sends the HDF5 library into an endless loop",
+    **dict.fromkeys(confinement.CRASHES, "is damaged: reading it crashes the HDF5 library"),
+}
+"""By the signal that ended the walker."""
 
 
 class _Server:
@@ -60,18 +61,16 @@ class _Server:
 
     @staticmethod
     def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
-        folders = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[2])]
-        variables = {"PYTHONPATH": os.pathsep.join(folders), "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         ours, theirs = socket.socketpair()
         with theirs:
             for end in (ours, theirs):
                 end.setblocking(True)  # whatever default timeout the program has set
             # In a session of its own it does not get the terminal's Ctrl-C, and can end its forks all at once.
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
+                confinement.command(__name__),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env=os.environ | variables,
+                env=confinement.environment(),
                 start_new_session=True,
             )
         return process, ours

@@ -7,8 +7,6 @@ step has its own allowance of processor time and memory, so neither a file's siz
 import errno
 import math
 import os
-import resource
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +16,9 @@ from typing import Any
 import h5py
 from h5py import h5a, h5d, h5g, h5l, h5o, h5z
 
-OUT_OF_TIME = signal.SIGVTALRM
+from scorefield.files.chunks import chunk_count
+from scorefield.files.confinement import Allowance
+
 _SECONDS = 2
 """Of processor time for one step, which takes under a millisecond if it handles little data."""
 _MEMORY = 2**29
@@ -47,9 +47,6 @@ class _BeyondLimitsError(Exception):
 def walk(path: Path) -> str:
     """What is wrong with a file, in words that follow its name, or nothing. This process is of no use afterwards."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # the last words of a crash
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(OUT_OF_TIME, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [OUT_OF_TIME])
     try:
         _Walk(path).run()
     except _BeyondLimitsError as error:
@@ -66,8 +63,7 @@ def walk(path: Path) -> str:
 class _Walk:
     def __init__(self, path: Path) -> None:
         self._path, self._size, self._links = path, path.stat().st_size, 0
-        self._memory_limits = resource.getrlimit(resource.RLIMIT_AS)
-        self._memory_at_start = _address_space()
+        self._allowance = Allowance()
 
     def run(self) -> None:
         self._step()
@@ -78,13 +74,7 @@ class _Walk:
 
     def _step(self, size: int = 0, speed: float = _COPIED_PER_SECOND) -> None:
         """Renew the allowance, for a step that handles up to `size` bytes at `speed` bytes a second."""
-        signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS + size / speed)
-        if self._memory_at_start:
-            allowed = self._memory_at_start + _MEMORY + _MEMORY_PER_LINK * self._links + _COPIES * size
-            soft, hard = self._memory_limits
-            resource.setrlimit(
-                resource.RLIMIT_AS, (allowed if soft == resource.RLIM_INFINITY else min(allowed, soft), hard)
-            )
+        self._allowance.renew(_SECONDS + size / speed, _MEMORY + _MEMORY_PER_LINK * self._links + _COPIES * size)
 
     def _group(self, group: h5py.Group, seen: set[int], depth: int) -> None:
         """Visit all that lies under a group, but for the objects at the addresses `seen`."""
@@ -179,8 +169,7 @@ class _Walk:
     def _chunks_to_read(self, dataset: h5py.Dataset, filters: list[int], size: int, varies: bool) -> list[Any]:
         """Check the index of a dataset's chunks of `size` bytes, and give the corners of those that need reading."""
         every = varies or not _CAREFUL_FILTERS.issuperset(filters)
-        places = math.prod(-(-length // extent) for length, extent in zip(dataset.shape, dataset.chunks, strict=True))
-        index_size, room = min(8 * places, self._size), self._size
+        index_size, room = min(8 * chunk_count(dataset), self._size), self._size
         corners: list[Any] = []
 
         def note(chunk: Any) -> bool | None:
@@ -221,10 +210,3 @@ def _skipping_strange_types() -> Iterator[None]:
     except (KeyError, OSError, ValueError) as error:
         if not any(words in str(error) for words in ("conversion path", "Insufficient precision", "Unsupported")):
             raise
-
-
-def _address_space() -> int:
-    """The bytes that this process has mapped, or 0 on a system that does not limit them."""
-    if sys.platform != "linux":
-        return 0
-    return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

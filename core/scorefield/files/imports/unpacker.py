@@ -4,9 +4,6 @@ It copies their arrays into one plain file, and answers with where each lies.
 """
 
 import json
-import os
-import resource
-import signal
 import subprocess
 import sys
 import tempfile
@@ -17,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from scorefield.errors import InputError, ScorefieldError
+from scorefield.files import confinement
 from scorefield.files.imports.arrays import Array, Mapped, most_bytes
 from scorefield.files.imports.objects import Collection
 
@@ -45,7 +43,7 @@ class Unpacker:
             if not (line := process.stdout.readline()).endswith("\n"):
                 status = process.wait()
                 self.close()
-                if -status not in (signal.SIGVTALRM, signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT):
+                if -status not in (confinement.OUT_OF_TIME, *confinement.CRASHES):
                     raise ScorefieldError(f"cannot read {name}: the process that parses it was stopped")
                 raise InputError(f"{name} is damaged: it crashes its parser, or keeps it busy without end")
             if isinstance(answer := json.loads(line), str):
@@ -64,36 +62,25 @@ class Unpacker:
 
 
 def _start() -> subprocess.Popen[str]:
-    folders = [*filter(None, map(str, sys.path)), str(Path(__file__).parents[3])]
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
+        confinement.command(__name__),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(folders), "OPENBLAS_NUM_THREADS": "1"},
+        env=confinement.environment(),
     )
 
 
-def _limit(size: int) -> None:
-    """Set this process's allowance for a file of that size."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS + size / _BYTES_PER_SECOND)
-    if sys.platform == "linux":
-        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        with suppress(ValueError):  # the system's own limit is lower
-            allowed = mapped + _MEMORY + _COPIES * most_bytes(size)
-            resource.setrlimit(resource.RLIMIT_AS, (allowed, resource.getrlimit(resource.RLIMIT_AS)[1]))
-
-
-def _answer(kind: Kind, source: str, destination: str, key: str, start: int) -> dict[str, Any] | str:
+def _answer(
+    allowance: confinement.Allowance, kind: Kind, source: str, destination: str, key: str, start: int
+) -> dict[str, Any] | str:
     """Where each array lies in the copy, or what is wrong with the file in words that follow its name."""
     try:
         with Path(source).open("rb") as file, Path(destination).open("wb") as copy:
             collection = Collection(copy, size := Path(source).stat().st_size)
             read = collection.reader(kind)
-            _limit(size)
+            allowance.renew(_SECONDS + size / _BYTES_PER_SECOND, _MEMORY + _COPIES * most_bytes(size))
             file.seek(start)
             collection.add(key, read(file))
             return collection.places
@@ -107,6 +94,11 @@ def _answer(kind: Kind, source: str, destination: str, key: str, start: int) -> 
         return f"is damaged or cut short: {error}"
 
 
-if __name__ == "__main__":
+def _serve() -> None:
+    allowance = confinement.Allowance()
     for request in sys.stdin:
-        print(json.dumps(_answer(*json.loads(request))), flush=True)
+        print(json.dumps(_answer(allowance, *json.loads(request))), flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
