@@ -113,6 +113,30 @@ def test_configurations_at_several_couplings_are_refused(path):
         import_ensemble(npz(path, cfgs=FEW, kappa=np.repeat([0.24, 0.25], 6)), INTERACTING)
 
 
+@pytest.mark.parametrize(
+    ("name", "ours", "other"), [("kappa", 0.25, 0.251), ("beta", 0.5, 0.502), ("m2", -1, -1.01), ("g", 2, 2.02)]
+)
+def test_so_are_numbered_runs_at_several_couplings(path, name, ours, other):
+    def two_runs(*values):
+        with h5py.File(path, "w") as file:
+            for number, value in enumerate(values):
+                file[f"run{number}/cfgs"] = FEW[number::2][:5]
+                file[f"run{number}"].attrs[name] = value
+        return path
+
+    assert len(import_ensemble(two_runs(ours, ours), INTERACTING)) == 10
+    assert len(import_ensemble(two_runs(ours, other), INTERACTING, key="run0/cfgs")) == 5
+    with pytest.raises(InputError, match="several values of"):
+        import_ensemble(path, INTERACTING)
+    with pytest.raises(InputError, match=f"several values of {name}"):
+        import_ensemble(npz(path, cfgs=FEW, **{name: np.repeat([ours, other], 6)}), INTERACTING)
+
+
+def test_a_long_run_of_digits_states_nothing(path):
+    in_hdf5(path, {"comment": f"kappa = {'1' * 60_000}x"})
+    assert len(import_ensemble(path, INTERACTING)) == 12
+
+
 NEARBY = THEORY.model_copy(update={"kappa": 0.2})
 PROPOSALS = draws(3000, NEARBY)
 LOG_Q = -exact.action(NEARBY, PROPOSALS.astype(float))
@@ -142,6 +166,15 @@ def assert_weighted_rightly(path, **how):
 def test_weights_of_any_kind_under_any_name_are_read_rightly(path, name, kind):
     npz(path, cfgs=PROPOSALS, **{name: LISTS[kind]})
     assert_weighted_rightly(path, weights=name)
+
+
+@pytest.mark.parametrize("name", ["log_weight", "logq"])
+def test_weights_on_a_few_sites_may_be_wider_than_ln_q(path, name):
+    theory = Theory(shape=(2,), kappa=0.2, lambda_=0.5)
+    fields = np.random.default_rng(0).uniform(-2.4, 2.4, (4000, 2)).astype(np.float32)
+    logs = -exact.action(theory, fields.astype(float))
+    npz(path, cfgs=fields, **{name: logs if name == "log_weight" else np.zeros(4000)})
+    np.testing.assert_allclose(import_ensemble(path, theory, weights=name).summary["log_weight"], logs, atol=1e-9)
 
 
 def test_weights_that_nothing_settles_are_refused_until_their_kind_is_given(path):
@@ -196,6 +229,15 @@ def test_weights_in_a_file_of_their_own(path, tmp_path):
         import_ensemble(npz(tmp_path / "few", cfgs=FEW), THEORY, weights=tmp_path / "a.npy")
     with pytest.raises(InputError, match="onto itself"):
         import_ensemble(path, THEORY, weights=tmp_path / "a.npy", out=tmp_path / "a.npy", overwrite=True)
+
+
+def test_numbered_weights_of_configurations_that_are_out_of_order(path, tmp_path):
+    rows = np.random.default_rng(0).permutation(3000)
+    npz(path, cfgs=PROPOSALS[rows], traj=10 * rows)
+    assert_weighted_rightly(path, weights=npz(tmp_path / "w", logw=LOGS, traj=10 * np.arange(3000)))
+    assert_weighted_rightly(path, weights=npz(tmp_path / "w", logw=LOGS[rows]))
+    with pytest.raises(InputError, match="has other numbers than theirs"):
+        import_ensemble(path, THEORY, weights=npz(tmp_path / "w", logw=LOGS[rows], index=np.arange(3000)))
 
 
 def test_the_weights_of_several_files(tmp_path):

@@ -12,12 +12,15 @@ from scorefield.ensemble import Floats
 from scorefield.errors import InputError
 from scorefield.files.imports.arrays import Array
 from scorefield.files.imports.names import COUPLINGS, PARAMETERS, folder_of, plain
+from scorefield.files.imports.series import Series
 from scorefield.specs.theory import Theory
 
-_DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_DECIMAL = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _STATEMENT = re.compile(rf"""(?<![\w^.])([\w^]{{1,20}})["']?\s*[=:]\s*["']?({_DECIMAL})(?![\w.]|,\d|\s*[*/^])""")
 _LONGEST_TEXT = 2**16
 _LONGEST_LIST = 1000
+_LONGEST_SCAN = 20
+"""Up to this many round values are a coupling's, even under a name that a measurement may have too."""
 _SIMILAR = 1.25
 """Values within this ratio are meant to be the same coupling. Beyond it the checks see the difference."""
 _TYPED, _ROUNDED = 1e-6, 2e-4
@@ -74,9 +77,12 @@ def check_couplings(arrays: dict[str, Array], key: str, samples: int, theory: Th
 
 def _is_same(theirs: float, ours: float, scale: float) -> bool:
     """`scale` is the size of the terms whose difference they are."""
-    are_typed = all(math.isclose(each, float(f"{each:.5g}"), rel_tol=2e-7, abs_tol=1e-12) for each in (theirs, ours))
-    tolerance = _TYPED if are_typed else _ROUNDED
+    tolerance = _TYPED if _is_typed(theirs) and _is_typed(ours) else _ROUNDED
     return math.isclose(theirs, ours, rel_tol=tolerance, abs_tol=tolerance * scale)
+
+
+def _is_typed(value: float) -> bool:
+    return math.isclose(value, float(f"{value:.5g}"), rel_tol=2e-7, abs_tol=1e-12)
 
 
 def _find(arrays: dict[str, Array], key: str, samples: int, name: str) -> Stated:
@@ -93,19 +99,22 @@ def _find(arrays: dict[str, Array], key: str, samples: int, name: str) -> Stated
         if place in distances and each != key:
             for label, values in _statements(each, array, samples):
                 if kind := next((kind for kind, names in COUPLINGS.items() if names.fullmatch(plain(label))), None):
-                    found[kind].append((distances[place], label, values))
+                    # Such a list gives the value of each configuration, or of each numbered group of them.
+                    is_of_each = len(values) == samples or (isinstance(array, Series) and "*" in place)
+                    found[kind].append((distances[place], label, values, is_of_each))
     stated: Stated = {}
     for kind, statements in found.items():
-        nearest = min(distance for distance, _, _ in statements)
-        labels, lists = zip(*(each[1:] for each in statements if each[0] == nearest), strict=True)
+        nearest = min(distance for distance, *_ in statements)
+        labels, lists, of_each = zip(*(each[1:] for each in statements if each[0] == nearest), strict=True)
         values = np.unique(np.concatenate(lists))
         if len(values := values[np.isfinite(values) & ((values != 0) | (len(values) == 1))]) > 1:
-            if kind in ("kappa", "lambda") and samples in map(len, lists) and np.ptp(values) > _TYPED * values[-1]:
+            is_scan = kind != "mass" and len(values) <= _LONGEST_SCAN and all(map(_is_typed, values))
+            if any(of_each) and (kind in ("kappa", "lambda") or is_scan) and np.ptp(values) > _TYPED * abs(values[-1]):
                 raise InputError(
                     f"{name} has configurations at several values of {labels[0]}, from {values[0]:.7g} to "
                     f"{values[-1]:.7g}: save those of each theory apart"
                 )
-            if len(values) > _LONGEST_LIST or samples in map(len, lists):  # a measurement, such as m²
+            if len(values) > _LONGEST_LIST or any(of_each):  # a measurement, such as m²
                 continue
         stated[kind] = (labels[0].rpartition("/")[2], values)
     return stated

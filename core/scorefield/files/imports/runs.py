@@ -215,8 +215,13 @@ def with_weights_from(path: Path, runs: Sequence[Run], opener: Opener) -> list[R
         values = np.array(found, float)
         theirs = layout.in_reading_order(arrays[numbers[0]]) if numbers and len(runs) == 1 else None
         if theirs is not None and len(np.unique(theirs)) == len(theirs):  # they are paired by their numbers
-            ours = np.arange(len(values)) if runs[0].number is None else np.argsort(runs[0].number, kind="stable")
-            values[ours] = values[np.argsort(theirs)]
+            ours = np.arange(len(values)) if runs[0].number is None else runs[0].number
+            if (np.diff(ours) < 0).any() and not np.array_equal(np.sort(ours), np.sort(theirs)):
+                raise InputError(
+                    f"the configurations of {runs[0].name} are out of order, and {numbers[0]} in {name} has other "
+                    "numbers than theirs: give the weights the same numbers, or none if they lie in the same order"
+                )
+            values[np.argsort(ours, kind="stable")] = values[np.argsort(theirs)]
     key = key.removesuffix("/*") if StoredWeights(key.removesuffix("/*"), name, values).named_kind else name
     shares = np.split(values, np.cumsum([len(run) for run in runs])[:-1])
     return [replace(run, weights=StoredWeights(key, name, share)) for run, share in zip(runs, shares, strict=True)]

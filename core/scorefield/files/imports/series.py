@@ -121,10 +121,12 @@ def gather(arrays: dict[str, Array], lattice: tuple[int, ...]) -> dict[str, Seri
         places, members = [place for place, _ in family], {key: arrays[key] for _, key in family}
         shapes, first = {member.shape for member in members.values()}, members[family[0][1]]
         are_single = first.size == 1 or is_one_configuration(first.shape, lattice)
-        are_blocks = any(place.chain for place in places) or _BEFORE_A_BATCH.search(name)
+        # Any other number, as in `kappa_0.25/chain_0`, may tell theories apart, and those must not be joined.
+        are_counted = "*" in name.split("/") and all(each.is_integer() for place in places for each in place.number)
+        are_blocks = _BEFORE_A_BATCH.search(name) or (places[0].chain and (are_counted or not places[0].number))
         if len(shapes) == 1 and (are_single or not are_blocks):
             found[name] = Series(members, None, places)
-        elif (are_blocks or "*" in name.split("/")) and (axis := _joining_axis(shapes, lattice)) is not None:
+        elif (are_blocks or are_counted) and (axis := _joining_axis(shapes, lattice)) is not None:
             found[name] = Series(members, axis, places)
     return found
 

@@ -54,7 +54,18 @@ class StoredWeights:
 
     def find_kind(self, rows: NDArray[np.intp], summary: Records, volume: int) -> WeightsKind:
         """The name decides, unless the values speak clearly against it. If it says nothing, they are logarithms."""
-        named, values, actions = self.named_kind, self.values[rows], volume * summary["action_density"]
+        named, actions = self.named_kind or "log_weights", volume * summary["action_density"]
+        if (likely := self._likely_kind(rows, summary, actions)) == named or "weights" in (named, likely):
+            return likely
+        # On a few sites, sound weights can be as wide as ln q, and then only the identities tell the two apart.
+        finite = np.isfinite(self.values[rows])
+        of_named, of_likely = (
+            _misfit(self.log_weights(kind, rows[finite], actions[finite]), summary[finite]) for kind in (named, likely)
+        )
+        return named if of_named < _CLEAR < of_likely - of_named else likely
+
+    def _likely_kind(self, rows: NDArray[np.intp], summary: Records, actions: Floats) -> WeightsKind:
+        named, values = self.named_kind, self.values[rows]
         if np.isnan(values).any() or np.isposinf(values).any() or (finite := np.isfinite(values)).sum() < _BLOCKS:
             return named or "log_weights"
         stored = self.values[np.isfinite(self.values)]
