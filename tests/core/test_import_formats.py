@@ -2,8 +2,10 @@
 
 import argparse
 import gzip
+import io
 import os
 import pickle
+import zipfile
 
 import h5py
 import numpy as np
@@ -14,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorefield import InputError, import_ensemble
-from scorefield.files.imports import arrays, datasets
+from scorefield.files.imports import arrays, datasets, pickles
 from tests.imports import THEORY, assert_holds, draws, npz, stored
 
 FIELDS = draws(40)
@@ -92,6 +94,23 @@ def test_no_code_in_a_file_runs(path, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(("order", "code"), [("<", "f8,O"), ("O,", "f8")])
+def test_a_pickles_bytes_never_become_the_addresses_of_objects(order, code):
+    inert = pickles.load_inert(io.BytesIO(pickle.dumps(np.zeros(2), protocol=4)))
+    assert pickles.as_numpy(inert).tolist() == [0, 0]
+    version, _, dtype, *rest = inert.state
+    dtype.arguments, dtype.state, inert.state = (code,), (3, order), (version, (1,), dtype, *rest)
+    assert pickles.as_numpy(inert) is None
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_an_archive_that_cannot_be_unpacked_in_bounded_memory_is_refused(path, method):
+    with zipfile.ZipFile(path, "w", method) as archive, archive.open("cfgs.npy", "w") as member:
+        np.save(member, FIELDS)
+    with pytest.raises(InputError, match="not compressed by deflate"):
+        import_ensemble(path, THEORY)
+
+
 def test_a_pickle_that_crashes_or_hangs_its_parser_is_refused(path):
     nested_too_deeply = b"\x80\x02})" + b"\x85" * 1_000_000 + b"K\x01s."
     doubled_sixty_times = b"\x80\x02})" + b"2\x86" * 60 + b"K\x01s."
@@ -137,6 +156,7 @@ TABLES = {
     + lines(ROWS[:9], after=lambda _: " # ok")
     + "\n#\n"
     + lines(ROWS[9:]),
+    "comments with no space": "#PHI4 4 6\n#! run 1\n" + lines(ROWS, after=lambda _: "#OK") + "##END 1\n",
     "a title of sizes": "phi^4 run\n4 6 40\n" + lines(ROWS, "\t"),
     "from Windows": "\ufeff" + lines(ROWS, ",", after=lambda _: ",\r") + ",,,\r\n",
     "decimal commas": ";".join(SITES) + "\n" + lines(ROWS, ";").replace(".", ","),
@@ -177,6 +197,10 @@ def test_the_named_columns_of_a_table_are_its_lists(path):
         (lines(ROWS[:5]).encode() + b"0.1 NA\n", "value 2 in line 6 of .* is not a number"),
         (lines(np.c_[ROWS, LOGS]).encode(), "40 rows of 25 numbers.*Other columns need a header"),
         (b"NA " + lines(ROWS).encode().partition(b" ")[2], "value 1 in line 1 of"),
+        (b"#VALUE! " + lines(ROWS).encode().partition(b" ")[2], "value 1 in line 1 of"),
+        ((lines(ROWS[:5], ",") + "#N/A," * 24).encode(), "value 1 in line 6 of"),
+        ((lines(ROWS[:5], ";") + "0,5;#DIV/0!;0,5").encode(), "value 2 in line 6 of"),
+        ((lines(ROWS[:5]) + "0.5 " * 23 + "-1.#IND00").encode(), "value 24 in line 6 of"),
         (gzip.compress(lines(ROWS).encode()), "unpack it first"),
         (lines(ROWS).encode("utf-16"), "nor a table of numbers in UTF-8"),
         (b"CDF\x01" + bytes(100), "classic netCDF"),
@@ -239,6 +263,22 @@ def test_series_at_several_couplings_are_never_joined(path):
     assert_holds(path, FIELDS, key="kappa_0.25")
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["kappa_0.22/chain_0", "kappa_0.22/chain_1", "kappa_0.23/chain_0", "kappa_0.23/chain_1"],
+        ["k0p22_r0", "k0p22_r1", "k0p23_r0", "k0p23_r1"],
+        ["0.22/cfgs", "0.23/cfgs", "0.24/cfgs", "0.25/cfgs"],
+    ],
+)
+@pytest.mark.parametrize("ends", [4, [5, 15, 30]])
+def test_nor_are_blocks_of_them(path, keys, ends):
+    write_hdf5(path, dict(zip(keys, blocks := np.split(FIELDS, ends), strict=True)))
+    with pytest.raises(InputError, match="has several arrays"):
+        import_ensemble(path, THEORY)
+    assert_holds(path, blocks[1], key=keys[1])
+
+
 def test_several_files_are_replicas_whatever_their_formats(tmp_path):
     np.savetxt(tmp_path / "b", ROWS[25:])
     configurations, record = stored([npz(tmp_path / "a", cfgs=FIELDS[:25]), tmp_path / "b"])
@@ -298,6 +338,14 @@ def test_links_are_followed_within_the_file_only(path, tmp_path):
     assert_holds(path, FIELDS, key="latest/x")
     write_hdf5(path, {f"raw/{n}": field for n, field in enumerate(FIELDS)} | {"latest": h5py.SoftLink("raw")})
     assert_holds(path, FIELDS)
+
+
+def test_links_do_not_multiply_an_attribute_in_memory(path):
+    with h5py.File(write_hdf5(path, {"cfgs": FIELDS}), "r+") as file:
+        file.create_group("run").attrs["comment"] = "x" * 2**20
+        file.update({f"link{number}": h5py.SoftLink("run") for number in range(20)})
+    with pytest.raises(InputError, match="large attributes in too many ways"):
+        import_ensemble(path, THEORY)
 
 
 def test_a_filter_that_is_not_installed_is_named(path):

@@ -26,6 +26,8 @@ _PICKLES = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 _PACKED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 """gzip, bzip2, xz and Zstandard."""
 _CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
+_BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+"""With any other, `zipfile` unpacks all that a few bytes hold, whatever size the archive states."""
 _MOST_PICKLES = 100
 _DAMAGE = (
     *(EOFError, KeyError, OSError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
@@ -87,6 +89,8 @@ class Opener:
     def _zip(self, path: Path, name: str, folder: Path) -> dict[str, Array]:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
+            if any(member.compress_type not in _BOUNDED_METHODS for member in members):
+                raise InputError(f"{name} is a zip archive that is not compressed by deflate: unpack it first")
             check_compression(size := sum(member.file_size for member in members), path.stat().st_size, name)
             check_room(folder, size)
             if any(member.filename.endswith("/data.pkl") for member in members):

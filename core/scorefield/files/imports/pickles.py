@@ -1,9 +1,12 @@
 """Pickles as inert data. Nothing that one names is imported or called: a `Call` notes what it asked for."""
 
 import pickle
+import re
 from typing import IO, Any, ClassVar, Literal, Self
 
 import numpy as np
+
+_PLAIN_TYPE = re.compile("[<>|=][biufcSU][0-9]+")
 
 
 class Call:
@@ -57,7 +60,8 @@ def as_numpy(call: Call) -> Any:
         return data if shape else data[0]
     if isinstance(data, Call):  # up to protocol 2, bytes are pickled as a call that encodes a text
         data = data.arguments[0] if data.arguments else b""
-    if (code := dtype.arguments[0])[0] not in "biufcSU":
+    # Bytes must never become an array of objects, whose values are addresses. A code such as `f8,O` asks for that.
+    if not _PLAIN_TYPE.fullmatch(code := dtype.state[1] + dtype.arguments[0]):
         return None
     content = data.encode("latin1") if isinstance(data, str) else data
-    return np.ndarray(shape, dtype.state[1] + code, content, order=order)
+    return np.ndarray(shape, code, content, order=order)

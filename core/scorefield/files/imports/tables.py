@@ -21,7 +21,9 @@ _LONGEST_LINE = 2**26
 _MOST_LINES_ABOVE = 1000
 _LINES_COMPARED = 20
 _MOST_NUMBERS_IN_A_TITLE = 8
-_COMMENT = re.compile(r'[\s"]*([#%!]+|//)')
+_HASH = re.compile(r"(?<!\d\.)#(?![^\sa-z,;#!]{2,12}[!?]|N/?[ADV]\b)")
+"""It starts a comment, but not in a spreadsheet's `#VALUE!` or `#N/A`, nor in the `1.#INF` of programs on Windows."""
+_COMMENT = re.compile(rf'[\s"]*((?:{_HASH.pattern}|[%!])[#%!]*|//)')
 _NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _DECIMAL_COMMAS = re.compile(r";|\d,\d+([eE][-+]?\d+)?\s+[-+−\d]")
 _MARKS = str.maketrans({"−": "-", "D": "e", "d": "e"} | dict.fromkeys(";|\"'[]{}\N{NO-BREAK SPACE}", " "))
@@ -53,11 +55,13 @@ def _lines(file: IO[str], name: str) -> Iterator[Line]:
 
 def _marks_for(text: str) -> dict[int, str]:
     """What turns lines like this one into numbers with spaces between them."""
-    return _MARKS | {ord(","): "." if _DECIMAL_COMMAS.search(text.partition("#")[0].strip(" ;")) else " "}
+    return _MARKS | {ord(","): "." if _DECIMAL_COMMAS.search(_uncommented(text).strip(" ;")) else " "}
 
 
-def _cells(text: str, marks: dict[int, str]) -> list[str]:
-    return [] if _COMMENT.match(text) else text.partition("#")[0].translate(marks).split()
+def _uncommented(text: str) -> str:
+    if _COMMENT.match(text):
+        return ""
+    return _HASH.split(text, maxsplit=1)[0] if "#" in text else text
 
 
 def _find_start(lines: Iterator[Line]) -> tuple[list[Line], list[Line], int]:
@@ -65,9 +69,11 @@ def _find_start(lines: Iterator[Line]) -> tuple[list[Line], list[Line], int]:
     seen: list[Line] = []
     widths, size = {}, 0
     for line in itertools.islice(lines, _MOST_LINES_ABOVE):
-        cells = _cells(line[1], _marks_for(line[1]))
+        cells = _uncommented(line[1]).translate(_marks_for(line[1])).split()
         numbers = list(filter(_NUMBER.fullmatch, cells))
-        counts_columns = any(numbers == [str(first + at) for at in range(max(2, len(numbers)))] for first in (0, 1))
+        counts_columns = len(numbers) > 1 and any(
+            all(number == str(at) for at, number in enumerate(numbers, first)) for first in (0, 1)
+        )
         if 2 * len(numbers) > len(cells) and not counts_columns:
             widths[len(seen)] = len(cells)
         seen.append(line)
@@ -84,7 +90,7 @@ def _blocks(lines: Iterator[Line], titles: set[str], marks: dict[int, str]) -> I
     """The rows, a few megabytes at a time. A program that appends to its file may repeat its titles there."""
     block, size = [], 0
     for number, text in lines:
-        if text in titles or _COMMENT.match(text) or not (row := text.partition("#")[0].translate(marks).strip()):
+        if text in titles or not (row := _uncommented(text).translate(marks).strip()):
             continue
         block.append((number, row))
         if (size := size + len(row)) > BYTES_PER_SLICE // 4:
@@ -96,7 +102,7 @@ def _blocks(lines: Iterator[Line], titles: set[str], marks: dict[int, str]) -> I
 
 def _parse(block: list[Line], width: int, name: str) -> Values:
     try:
-        if (values := np.loadtxt([text for _, text in block], ndmin=2)).shape[1] == width:
+        if (values := np.loadtxt([text for _, text in block], comments=None, ndmin=2)).shape[1] == width:
             return values
     except ValueError:
         pass
