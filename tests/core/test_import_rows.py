@@ -43,6 +43,12 @@ def test_copies_go_and_rejections_stay(path):
     assert not problems(path, chains=2)
 
 
+def test_shifted_and_mirrored_copies_are_no_new_configurations(path):
+    augmented = np.r_[CHAIN, np.roll(CHAIN, 1, 1), -CHAIN[:, :, ::-1]]
+    assert assert_holds(npz(path, cfgs=augmented), CHAIN).copies == 1200
+    assert "repeat at scattered places" in problems(npz(path, cfgs=np.r_[MOVING, np.roll(MOVING, 1, 1)[SHUFFLE]]))
+
+
 def test_files_that_overlap_are_one_chain(tmp_path):
     first, same = npz(tmp_path / "a", cfgs=MOVING[:400]), npz(tmp_path / "b", cfgs=MOVING[:400])
     assert assert_holds([first, same, first], MOVING[:400]).chains == 1

@@ -7,7 +7,7 @@ import numpy as np
 from scorefield.ensemble import INDEPENDENT, Floats, Records, origin
 from scorefield.errors import InputError
 from scorefield.files.imports.ordering import arrange, position_in_chain
-from scorefield.files.imports.repeats import Indices, find_repeats
+from scorefield.files.imports.repeats import Indices, find_repeats, up_to_symmetry
 from scorefield.files.imports.runs import Run, check_all_weighted
 from scorefield.files.imports.weights import put_on_one_scale
 from scorefield.specs.records import EnsembleHeader, ImportRecord, WeightsKind
@@ -27,9 +27,11 @@ def merge(
     is_reordered = bool(((np.diff(rows) < 0) & (np.diff(chain) == 0)).any())
     independent = all(run.chain is not None and (run.chain[~run.unfilled] == INDEPENDENT).all() for run in runs)
 
-    repeats = find_repeats(np.concatenate([run.prints for run in runs])[rows], chain, independent)
+    summary = runs[0].summary if len(runs) == 1 else np.concatenate([run.summary for run in runs])
+    prints = up_to_symmetry(np.concatenate([run.prints for run in runs]), summary)
+    repeats = find_repeats(prints[rows], chain, independent)
     rows, chain = rows[repeats.kept], repeats.chain[repeats.kept]
-    undiscarded = np.concatenate([run.summary["magnetization"] for run in runs])[np.sort(rows)]
+    undiscarded = summary["magnetization"][np.sort(rows)]
     if not (kept := position_in_chain(chain) >= settings.discard).any():
         raise InputError(
             f"{runs[0].name} has no configuration left once {settings.discard:,} of each chain are discarded"
@@ -39,7 +41,7 @@ def merge(
     chain_at_place = chain[np.argsort(rows)]
     rows[np.argsort(chain_at_place, kind="stable")] = rows[np.argsort(chain, kind="stable")]
 
-    summary = (runs[0].summary if len(runs) == 1 else np.concatenate([run.summary for run in runs]))[rows]
+    summary = summary[rows]
     summary["chain"] = INDEPENDENT if independent else chain_at_place
     summary["log_weight"], kind = _log_weights(runs, starts, rows, summary, settings.weights_kind, theory.volume)
     record = ImportRecord(

@@ -13,6 +13,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from scorefield.ensemble import Records
 from scorefield.specs.records import HARMLESS_REPEATS
 
 Indices = NDArray[np.intp]
@@ -35,6 +36,12 @@ def fingerprints(fields: NDArray[np.float32]) -> Prints:
     """|φ| at a few sites. It is the same for a configuration and for one with flipped signs."""
     sites = fields.reshape(len(fields), -1)
     return np.abs(sites[:, np.linspace(0, sites.shape[1], min(_SITES, sites.shape[1]), endpoint=False, dtype=int)])
+
+
+def up_to_symmetry(prints: Prints, summary: Records) -> Prints:
+    """A shifted, rotated or mirrored configuration gets its original's fingerprint, since it measures the same."""
+    invariants = [np.abs(summary[column]) for column in ("magnetization", "phi_squared", "action_density")]
+    return prints[_first_equal(np.stack(invariants, 1, dtype=np.float32))]
 
 
 @dataclass(frozen=True)
@@ -68,11 +75,17 @@ def find_repeats(prints: Prints, chain: Indices, independent: bool) -> Repeats:
     return Repeats(np.repeat(kept, stays), joined[chain], scattered)
 
 
-def _first_occurrences(prints: Prints) -> Indices:
-    """For each fingerprint, the index of the first that is the same or very close."""
-    rows = np.ascontiguousarray(prints).view(f"V{prints[0].nbytes}").ravel()
+def _first_equal(values: NDArray[np.float32]) -> Indices:
+    """For each row, the index of the first that is exactly the same."""
+    rows = np.ascontiguousarray(values).view(f"V{values[0].nbytes}").ravel()
     _, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
     first: Indices = firsts[inverse]
+    return first
+
+
+def _first_occurrences(prints: Prints) -> Indices:
+    """For each fingerprint, the index of the first that is the same or very close."""
+    first = _first_equal(prints)
     # On a tiny lattice, a few configurations in a row make one point.
     window = math.ceil(_FEWEST_NUMBERS / prints.shape[1])
     points = np.hstack([np.roll(prints, -shift, 0) for shift in range(window)])
