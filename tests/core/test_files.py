@@ -21,6 +21,7 @@ from scorefield.ensemble import MEASUREMENTS
 from scorefield.files.ensemble_file import verify_ensemble
 from scorefield.files.model_file import read_model
 from scorefield.physics.measurements import summarise
+from scorefield.runtime import derive_seed
 from tests import exact
 from tests.theories import CRITICAL
 
@@ -37,7 +38,7 @@ def test_an_ensemble_file_has_its_documented_layout(ensemble_file):
     with h5py.File(ensemble_file) as file:
         assert (file["fields"].shape, file["fields"].dtype) == ((2001, 4, 4), np.float32)
         assert json.loads(file.attrs["theory"]) == {"shape": [4, 4], "kappa": 0.2705, "lambda": 0.022}
-        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [4, "hmc", 1]
+        assert [file.attrs[name] for name in ("format_version", "method", "seed")] == [5, "hmc", 1]
         assert file.attrs["scorefield_version"] == scorefield.__version__
         assert not file["log_weight"][:].any()
         assert np.array_equal(file["chain"], np.arange(2001) % json.loads(file.attrs["sampler"])["chains"])
@@ -75,6 +76,19 @@ def test_a_stored_ensemble_has_every_measurement_of_its_fields(name):
         np.testing.assert_allclose(ensemble.summary[column], fresh[column], rtol=1e-6, atol=1e-9)
 
 
+@pytest.fixture
+def stored_noise(monkeypatch):
+    """Up to ensemble format 4, the noise came from the seed alone, and flows and paths started from the same."""
+
+    def as_stored(seed, purpose):
+        step = purpose.split()[0]
+        return derive_seed(seed, "draws" if step in ("flow", "0") else f"step {step}")
+
+    monkeypatch.setattr(scorefield.Model, "noise_seed", lambda _, seed: seed)
+    monkeypatch.setattr("scorefield.diffusion.sampling.derive_seed", as_stored)
+
+
+@pytest.mark.usefixtures("stored_noise")
 def test_a_stored_unet_still_gives_the_paths_that_were_stored_with_it():
     model, stored = (
         scorefield.load_model(STORED / "unet-v2.safetensors"),
@@ -87,6 +101,7 @@ def test_a_stored_unet_still_gives_the_paths_that_were_stored_with_it():
     np.testing.assert_allclose(again.summary["log_weight"], stored.summary["log_weight"], atol=1e-3)
 
 
+@pytest.mark.usefixtures("stored_noise")
 def test_a_stored_polished_model_still_gives_the_draws_that_were_stored_with_it():
     model = scorefield.load_model(STORED / "polished-v3.safetensors")
     stored = scorefield.load_ensemble(STORED / "draws-v3.h5")
@@ -150,8 +165,8 @@ def test_a_newer_format_is_refused_by_name(model_file, ensemble_file, tmp_path):
         scorefield.load_model(tmp_path / "model")
 
     with h5py.File(shutil.copy(ensemble_file, tmp_path), "r+") as file:
-        file.attrs["format_version"] = 5
-    with pytest.raises(InputError, match="ensemble format version 5"):
+        file.attrs["format_version"] = 6
+    with pytest.raises(InputError, match="ensemble format version 6"):
         scorefield.load_ensemble(tmp_path / ensemble_file.name)
 
 
