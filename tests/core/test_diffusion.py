@@ -59,9 +59,12 @@ def test_reweighting_corrects_an_under_trained_model():
     assert max(map(abs, REFERENCE[CRITICAL].z_scores(estimate).values())) < 4
 
 
-def test_a_model_that_misses_the_domain_walls_is_refused():
-    model = scorefield.train(Theory(shape=(64,), kappa=0.8, lambda_=0.1), updates=1000, seed=1)
-    estimate = scorefield.estimate(scorefield.sample(model, 3000, seed=1))
+def test_draws_with_their_domain_walls_are_right_and_draws_that_miss_them_are_refused():
+    theory = Theory(shape=(64,), kappa=0.8, lambda_=0.1)
+    draws = scorefield.sample(scorefield.train(theory, updates=1000, seed=1), 3000, seed=1)
+    exact.assert_agrees(scorefield.estimate(draws), exact.transfer_matrix(theory))
+    sizes = np.abs(draws.summary["magnetization"])
+    estimate = scorefield.estimate(scorefield.Ensemble(draws.header, draws.summary[sizes > 0.75 * sizes.mean()]))
     assert any("domain walls" in problem for problem in estimate.problems), estimate.problems
 
 
