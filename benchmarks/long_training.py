@@ -22,7 +22,7 @@ def main(
     seconds: float = 900,
     device: str | None = None,
 ) -> None:
-    """Exit with 1 if a study is unreliable, or ends over a point below the best ESS that its training reported."""
+    """Exit with 1 if a study is unreliable or late, or ends over a point below the best ESS that it reported."""
     print(f"| {' | '.join(COLUMNS)} |\n" + "| --- " * len(COLUMNS) + "|")
     misses = []
     for name in row or ROWS:
@@ -36,7 +36,7 @@ def main(
         worst = max(map(abs, study.z.values()))
         cells = [theory, seed, f"{training.seconds:.0f} s", f"{training.updates:,}", *shares, f"{worst:.1f}"]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-        if study.diffusion.ess < best - 0.01 or not study.reliable:
+        if study.diffusion.ess < best - 0.01 or training.seconds > seconds or not study.reliable:
             misses.append(f"Missed at {theory}. {' '.join(study.problems)}")
     if misses:
         raise SystemExit("\n".join(misses))

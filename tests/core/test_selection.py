@@ -50,6 +50,18 @@ def test_polishing_takes_the_steps_that_its_force_needs(strong, steps):
     assert polishing.steps < 25
 
 
+def test_polishing_takes_no_more_steps_in_its_second_half_than_its_time_allows_for(strong):
+    settings = TrainSettings(theory=STRONG, updates=1000)
+    polishing = Polishing(copy.deepcopy(strong.diffusion), settings, normal(9), torch.Generator(), strong)
+    polishing.update()
+    polishing._model.polished.weight_in.data *= 20  # which makes the flow stiff
+    steps = [polishing.steps]
+    for polishing.annealing.completed in (199, 200):
+        polishing.adapt_steps(normal(32, 6, 6).float())
+        steps.append(polishing.steps)
+    assert steps[0] < steps[1] == steps[2] == steps[0] * polishing.slowdown
+
+
 def spoiled(settings, at, factor, file=None):
     """A training whose learning weights are multiplied by `factor` after so many updates."""
     training = Training(settings, CPU)
@@ -72,6 +84,11 @@ def test_a_training_that_diverges_goes_back_and_ends_well(monkeypatch, at, facto
     model = training.finish()
     assert (model.training.updates, bool(model.diffusion.polished)) == (200, True)
     assert ess(model) > 0.98
+
+
+def test_score_matching_at_a_ruinous_rate_is_undone():
+    model = scorefield.train(CRITICAL, updates=200, score_updates=50, learning_rate=1, seed=1, device="cpu")
+    assert ess(model) > 0.9
 
 
 def test_going_back_survives_a_checkpoint(monkeypatch, tmp_path):

@@ -44,6 +44,10 @@ class Annealing:
         return self.completed == self.total
 
     @property
+    def is_past_half_way(self) -> bool:
+        return self.total is not None and 2 * self.completed >= self.total
+
+    @property
     def learning_rate(self) -> float:
         rising = min(1.0, (self.completed + 1) / _RAMP_UPDATES)
         falling = 1.0 if self.total is None else min(1.0, 2 * (self.total - self.completed) / self.total)

@@ -92,7 +92,8 @@ class Polishing(Stage):
         super().__init__(_soap(nn.ModuleList([model.flow_network, self._humps])), annealing, lattice.device)
 
         self._draws, self._fewest_steps = _draws_and_steps(lattice.volume, lattice.device)
-        self.steps = self._fewest_steps
+        self.steps = self._highest_steps = self._fewest_steps
+        self._steps_taken = 0
         affordable = self.steps * available_bytes(lattice.device) // polishing_bytes(settings, lattice.device)
         self._most_steps = min(max(self.steps, affordable), _MOST_STEPS)
         self._log_weights = self._variances.new_empty(0)
@@ -103,6 +104,7 @@ class Polishing(Stage):
         if self.learned % _UPDATES_BETWEEN_CHECKS == _UPDATES_BETWEEN_CHECKS - 1:
             self.adapt_steps(noise)
         end, force, log_weights = self.follow(noise, self.steps)
+        self._steps_taken += self.steps
         squares = force.square().sum(self._lattice.axes)
         if self.learned:
             kept = (_LARGEST_FORCE * self.loss / squares).clamp(max=1)
@@ -113,6 +115,10 @@ class Polishing(Stage):
         self._log_weights = torch.cat([self._log_weights, log_weights])
         if len(self._log_weights) >= _ROUND_DRAWS:
             self._close_round()
+
+    @property
+    def slowdown(self) -> float:
+        return self._highest_steps * self.learned / self._steps_taken if self.learned else 1.0
 
     def conclude(self) -> None:
         self._model.prior.become(self._humps)
@@ -148,21 +154,27 @@ class Polishing(Stage):
         return super().state() | {
             "humps": self._humps.state_dict(),
             "log_weights": self._log_weights,
-            "steps": [self.steps, self._most_steps],
+            "steps": [self.steps, self._highest_steps, self._most_steps, self._steps_taken],
         }
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self._humps.load_state_dict(state["humps"])
-        self._log_weights, (self.steps, self._most_steps) = state["log_weights"], state["steps"]
+        self._log_weights = state["log_weights"]
+        self.steps, self._highest_steps, self._most_steps, self._steps_taken = state["steps"]
 
     @torch.no_grad()
     def adapt_steps(self, noise: Tensor) -> None:
-        """Hold the force on these draws against that with twice the steps."""
+        """Hold the force on these draws against that with twice the steps.
+
+        In the second half the steps stay within those of the first, so that its time can be foreseen.
+        """
         force, finer = (self.follow(noise, steps)[1].flatten(1) for steps in (self.steps, 2 * self.steps))
         error = float(((force - finer).square().sum(1) / finer.square().sum(1)).quantile(0.5))
         if error > _FORCE_ERRORS[1]:
-            self.steps = min(math.ceil(self.steps * _STEP_FACTOR), self._most_steps)
+            most = self._highest_steps if self.annealing.is_past_half_way else self._most_steps
+            self.steps = min(math.ceil(self.steps * _STEP_FACTOR), most)
+            self._highest_steps = max(self._highest_steps, self.steps)
         elif error < _FORCE_ERRORS[0]:
             self.steps = max(math.ceil(self.steps / _STEP_FACTOR), self._fewest_steps)
 

@@ -20,6 +20,8 @@ _SITES = {"flow": 2**18, "path": 2**12}
 _FEWEST_DRAWS, _MOST_DRAWS = 64, 1024
 _PATH_STEPS = 64
 _LIGHTEST_SHARE = 0.02
+_POOR = 1.0
+"""A first model with a larger divergence is held against the untrained one, in case training has only done harm."""
 
 
 def divergence_estimate(log_weights: Floats) -> float:
@@ -44,6 +46,7 @@ class Selection:
         self.draws = min(max(_FEWEST_DRAWS, _SITES[model.default_weights] // model.action.lattice.volume), _MOST_DRAWS)
         self.best: Diffusion | None = None
         self.least = math.inf
+        self._untrained = self._copy(model)
 
     def offer(self, model: Diffusion) -> tuple[bool, float]:
         """Whether the model is the new best, and its divergence, which is infinite if its weights are not finite."""
@@ -51,10 +54,12 @@ class Selection:
         try:
             divergence = divergence_estimate(fresh_log_weights(model, self.draws, generator, _PATH_STEPS))
         except NumericalError:
-            return False, math.inf
-        if is_best := divergence <= self.least:
+            divergence = math.inf
+        if divergence > _POOR and not self.best and model is not self._untrained:
+            self.offer(self._untrained)
+        if is_best := divergence < self.least:
             self.least = divergence
-            self.best = Diffusion.from_weights(self._action, model.architecture, model.state_dict())
+            self.best = self._copy(model)
         return is_best, divergence
 
     def state(self) -> State:
@@ -68,3 +73,6 @@ class Selection:
         if state["best"]:
             architecture, weights = state["best"]
             self.best = Diffusion.from_weights(self._action, Architecture(**architecture), weights)
+
+    def _copy(self, model: Diffusion) -> Diffusion:
+        return Diffusion.from_weights(self._action, model.architecture, model.state_dict())

@@ -27,6 +27,11 @@ class Stage(ABC):
     @abstractmethod
     def update(self) -> None: ...
 
+    @property
+    def slowdown(self) -> float:
+        """The most that an update would cost if this were half way, over what one has cost on average."""
+        return 1.0
+
     def conclude(self) -> None:  # noqa: B027 (a stage may have nothing to do)
         """Bring the model up to date with what has been learned."""
 

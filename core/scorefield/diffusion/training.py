@@ -283,7 +283,8 @@ class Training:
         ):  # judging the last model, with the pilots of step control, and perhaps one more
             passes += 4 * _TYPICAL_STEPS * self._selection.draws
         share = _WARM_SHARE if self._is_warm and self._stage is self._matching else 1
-        return (2 * self._seconds - self._stage_started) / share + passes * seconds_per_pass
+        second_half = (self._seconds - self._stage_started) * self._stage.slowdown
+        return (self._seconds + second_half) / share + passes * seconds_per_pass
 
 
 def _check_memory(settings: TrainSettings, device: torch.device) -> None:
