@@ -2,10 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
+import torch
 
 import scorefield
 from scorefield import InputError, Theory, memory
+from scorefield.errors import describe_out_of_memory
 from tests.theories import CPU, CRITICAL
 
 HUGE = Theory(shape=(1024, 1024), kappa=0.25, lambda_=0.022)
@@ -69,3 +72,11 @@ def test_a_batch_jobs_limit_bounds_the_memory(line, file, tmp_path, monkeypatch)
     monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "groups")
     monkeypatch.setattr(memory, "_LIMIT_FILES", {"": f"{tmp_path}{{}}/memory.max", "memory": f"{tmp_path}{{}}/limit"})
     assert memory.available_bytes(CPU) == 0
+
+
+def test_running_out_of_memory_all_the_same_is_put_into_words():
+    for allocate in (lambda: torch.empty(2**60, dtype=torch.uint8), lambda: np.empty(2**60, np.uint8)):
+        with pytest.raises((MemoryError, RuntimeError)) as caught:
+            allocate()
+        assert describe_out_of_memory(caught.value).startswith("out of memory: use a smaller lattice")
+    assert describe_out_of_memory(RuntimeError("a fault in the program")) is None

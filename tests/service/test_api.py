@@ -133,7 +133,8 @@ def test_a_delete_and_a_submission_never_both_win(api, model_file):
 def test_an_upload_comes_back_whole_and_a_damaged_one_leaves_nothing(api, shelf, fixture, request, tmp_path):
     content = request.getfixturevalue(fixture).read_bytes()
     for damaged in (b"", content[:-100], content[:-20_000] + bytes(100) + content[-19_900:]):
-        assert_problem(api.post(f"/v1/{shelf}", content=damaged), 422, "the uploaded file is damaged")
+        cause = "empty" if shelf == "ensembles" and not damaged else "damaged"
+        assert_problem(api.post(f"/v1/{shelf}", content=damaged), 422, f"the uploaded file is {cause}")
     assert_problem(api.post(f"/v1/{shelf}", files={"file": content}), 415, "--data-binary")
     assert not list(tmp_path.glob("*/*"))
 

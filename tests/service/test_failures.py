@@ -60,7 +60,7 @@ def test_a_worker_outlives_a_full_disk_no_memory_and_a_diverged_model(serve, mod
 
     worker.rlimit(psutil.RLIMIT_AS, (worker.memory_info().vms + 2**28, psutil.RLIM_INFINITY))
     job = client.submit(HMC | {"theory": THEORY | {"shape": [512, 512]}, "samples": 1024, "chains": 1024})
-    assert client.wait(job.id).error.startswith("out of memory")
+    assert "GB of memory, and 0.3 GB are available: run fewer chains" in client.wait(job.id).error
     worker.rlimit(psutil.RLIMIT_AS, unlimited)
 
     weights = {name: 1e30 * array for name, array in safetensors.numpy.load(model.to_bytes()).items()}
