@@ -194,5 +194,5 @@ def test_no_token_lets_in_every_local_program(start, tmp_path):
 def test_a_data_folder_that_others_could_read_is_made_private(start, tmp_path):
     (folder := tmp_path / "data").mkdir()
     folder.chmod(0o755)
-    start("serve", "--port", 0, "--workers", 0, "--data-dir", folder)
+    start("serve", "--port", 0, "--workers", 0, "--data-dir", folder).expect("Serving at")
     assert mode(folder) == 0o700
