@@ -17,6 +17,8 @@ def test_no_request_gets_a_5xx_or_an_answer_outside_the_document(start, database
         ensemble = client.post("/v1/ensembles", content=ensemble_file.read_bytes()).json()["id"]
     (tmp_path / "schemathesis.toml").write_text(f"""
         headers = {{ Authorization = "Bearer secret" }}
+        # The first export starts a process, which on a busy machine can take longer than the default of 10 s.
+        request-timeout = 120
         # No schema can say which theories exist, or which bytes are a model.
         checks.positive_data_acceptance.expected-statuses = ["2xx", "401", "404", "409", "422"]
 
