@@ -95,8 +95,9 @@ def test_every_target_teaches_both_networks(target, device, tmp_path):
         options["ensemble"] = scorefield.run_hmc(TINY[0], 2000, seed=1, out=tmp_path / "hmc.h5").path
     if target.startswith("iw-"):  # which are right only where some candidates come near the theory
         options |= {"candidates": 1024, "sigma_max": 2}
-    if target == "d-tsi":  # whose noise grows as σ², and at the UNet's usual σ_max drowns what 80 small updates learn
-        options["sigma_max"] = 2
+    updates = 80
+    if target == "d-tsi":  # whose noise grows as σ², and drowns what a UNet learns in so few small batches
+        options["sigma_max"], updates = 2, 240
 
     def mean_log_weight(**choices):
         """ln Z less the divergence of the model's paths from the theory's."""
@@ -104,7 +105,7 @@ def test_every_target_teaches_both_networks(target, device, tmp_path):
         return scorefield.sample(model, 4000, weights="path", steps=16, seed=1).summary["log_weight"].mean()
 
     for network in ({"batch_size": 64}, {"network": "unet", **SMALL}):
-        assert mean_log_weight(updates=80, **network) > mean_log_weight(updates=1, **network), network
+        assert mean_log_weight(updates=updates, **network) > mean_log_weight(updates=1, **network), network
 
 
 def test_weighted_data_are_drawn_by_their_weights(tmp_path):
