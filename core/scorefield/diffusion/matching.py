@@ -62,7 +62,10 @@ def matching_annealing(settings: TrainSettings) -> Annealing:
 
 
 def matching_bytes(settings: TrainSettings) -> int:
-    """About the peak memory of an update, as measured on a CPU: the noised fields' activations, filters and buffer."""
+    """About the peak memory of an update: the noised fields' activations, the filters and the buffer.
+
+    The spectral network's figures were measured on a CPU at 96². The UNet's is a rough count of its layers.
+    """
     fields, channels = 2 * _NOISE_LEVELS * _pairs(settings, settings.batch_size), settings.channels
     per_field = 140 + 20 * channels if settings.network == "spectral" else 100 + 250 * channels
     return settings.theory.volume * (fields * per_field + 1600 + 50 * channels + 40 * (settings.buffer_size or 0))

@@ -190,7 +190,7 @@ class Polishing(Stage):
 
 
 def polishing_bytes(settings: TrainSettings, device: torch.device) -> int:
-    """About the peak memory of an update, as measured on a CPU. It keeps every step's activations and filters."""
+    """About the peak memory of an update, counted from what it keeps: every step's activations and filters."""
     volume, channels = settings.theory.volume, settings.channels
     draws, steps = _draws_and_steps(volume, device)
     return volume * (steps + 1) * (draws * (150 + 8 * channels) + 20 * channels)

@@ -278,9 +278,8 @@ class Training:
         in_round = ROUND_STEPS * flow_step if settings.buffer == "flow" else settings.sde_steps
         seconds_per_pass = self._matching.seconds_per_draw / in_round
         passes = final * self._final_draws(self._updates + self._stage.annealing.completed)
-        if (
-            self._selection.best or self._init
-        ):  # judging the last model, with the pilots of step control, and perhaps one more
+        if self._selection.best or self._init:
+            # The last model is judged, after the pilots of step control, and perhaps one more model too.
             passes += 4 * _TYPICAL_STEPS * self._selection.draws
         share = _WARM_SHARE if self._is_warm and self._stage is self._matching else 1
         second_half = (self._seconds - self._stage_started) * self._stage.slowdown
