@@ -199,6 +199,8 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
     samples = len(file["fields"])
     if not 1 <= samples <= MAX_SAMPLES:
         raise InputError(f"{name} has {samples:,} configurations, and an ensemble has 1 to {MAX_SAMPLES:,}")
+    if file_size(theory, samples) > BEST_COMPRESSION * file.id.get_filesize():
+        raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
     shapes = {location: summary_dtype(theory.shape)[column].shape for column, location in _stored_columns(file).items()}
     for location, shape in ({"fields": theory.shape} | shapes).items():
         array = file[location]
@@ -214,8 +216,6 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
             raise InputError(f"{name} is damaged: part of {location} was never written")
     if (chunks := file["fields"].chunks) and chunks[0] > (longest := _LONGEST_CHUNK * _rows_per_chunk(theory)):
         raise InputError(f"{name} keeps its fields in chunks of {chunks[0]:,} rows: repack it with up to {longest:,}")
-    if file_size(theory, samples) > BEST_COMPRESSION * file.id.get_filesize():
-        raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
 
 
 def _has_our_attributes(file: h5py.File) -> bool:
