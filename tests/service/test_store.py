@@ -1,9 +1,5 @@
 """The database, and the folders in which jobs work."""
 
-import sqlite3
-from contextlib import closing
-from pathlib import Path
-
 import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -30,21 +26,16 @@ def test_migrations_build_the_tables_that_the_code_expects(tmp_path, database):
     assert [path.name for path in tmp_path.iterdir()] == ["odd ?name% 20"]
 
 
-def test_the_first_catalogue_keeps_its_jobs_and_finishes_them(tmp_path, start):
-    """Each job of the stored catalogue has its status at that time as its idempotency key."""
-    with closing(sqlite3.connect(tmp_path / "scorefield.sqlite")) as connection:
-        connection.executescript((Path(__file__).parents[1] / "stored/catalogue-v1.sql").read_text())
-        ids = dict(connection.execute("SELECT idempotency_key, id FROM jobs"))
-    with start("serve", "--port", 0, "--data-dir", tmp_path, "--device", "cpu").client() as client:
-        jobs = {key: client.get(f"/v1/jobs/{job_id}", params={"wait": 170}).json() for key, job_id in ids.items()}
-        assert "event: progress" in client.get(f"/v1/jobs/{ids['succeeded']}/events").text
-    assert {key: job["status"] for key, job in jobs.items() if job["status"] != "succeeded"} == {
-        "failed": "failed",
-        "cancelled": "cancelled",
-    }
-    assert "GB are needed" in jobs["failed"]["error"]
-    assert jobs["succeeded"]["result"]["samples"] == 50
-    assert jobs["held"]["result"] == jobs["running"]["result"]
+@pytest.mark.parametrize(
+    ("revision", "cause"),
+    [("1", "before the first release"), ("2", "before the first release"), ("99", "later release")],
+)
+def test_a_catalogue_that_cannot_be_migrated_is_refused(tmp_path, database, revision, cause):
+    settings = Settings(data_dir=tmp_path, database_url=database and database.url)
+    with Catalogue(settings).engine.begin() as connection:
+        connection.exec_driver_sql(f"UPDATE alembic_version SET version_num = '{revision}'")
+    with pytest.raises(scorefield.InputError, match=cause):
+        Catalogue(settings)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from dbos import DBOS
 from filelock import FileLock
@@ -24,6 +25,7 @@ OUTAGE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, 
 
 _PATIENCE_SECONDS = 10
 _ADVISORY_LOCK = int.from_bytes(b"scorefld")
+_UNRELEASED_REVISIONS = ("1", "2")
 
 
 class UnreachableError(ScorefieldError):
@@ -52,6 +54,7 @@ class Database:
             else:
                 self.engine = _postgresql_engine(url)
             with self.exclusive() as connection:
+                _check_revision(connection)
                 pairing.check(connection)
             DBOS.migrate(self.url)
             with self.exclusive() as connection:
@@ -139,6 +142,15 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
         connection.commit()
 
     return engine
+
+
+def _check_revision(connection: sa.Connection) -> None:
+    """Refuse a catalogue that is too old to migrate. Alembic would take its revision for one of a later release."""
+    if (revision := MigrationContext.configure(connection).get_current_revision()) in _UNRELEASED_REVISIONS:
+        raise InputError(
+            f"the catalogue has revision {revision}, from before the first release: "
+            "open it once with scorefield 0.1.0, which migrates it, or start with a new data folder and database"
+        )
 
 
 def _migrate(connection: sa.Connection) -> None:

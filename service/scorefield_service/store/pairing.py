@@ -35,7 +35,7 @@ class Pairing:
             )
 
     def check(self, connection: sa.Connection) -> None:
-        """Refuse a database that is not this folder's. It may be empty, or of an earlier revision."""
+        """Refuse a database that is not this folder's. It may be empty."""
         tables = sa.inspect(connection).get_table_names()
         if self._is_own and JOBS.name in tables:
             return  # whatever id the folder holds: release 0.1.0 let a second database leave one
