@@ -79,7 +79,7 @@ class Original:
 
 
 def originals(folder: Path) -> list[Original]:
-    """A file of every earlier format, and new ones of each kind. The first of those has several chunks of fields."""
+    """The stored ensembles, and new ones of each kind. The first of those has several chunks of fields."""
     model = scorefield.load_model(STORED / "polished-v3.safetensors", "cpu")
     theory = scorefield.Theory(shape=(16, 16), kappa=0.25, lambda_=0.022)
     scorefield.run_hmc(theory, 600, seed=1, device="cpu", out=folder / "hmc.h5")

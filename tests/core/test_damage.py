@@ -214,11 +214,11 @@ print("once", flush=True)
 scorefield.load_ensemble({str(STORED / "hmc-v4.h5")!r})
 os.chdir({str(STORED)!r})
 with multiprocessing.get_context("fork").Pool(2) as pool:
-    print(*map(len, pool.map(scorefield.load_ensemble, ["draws-v4.h5", "hmc-v1.h5"])))
+    print(*map(len, pool.map(scorefield.load_ensemble, ["draws-v4.h5", "paths-v4.h5"])))
 print(len(scorefield.load_ensemble("chain-v4.h5")))
 """
     with script(tmp_path, text) as process:
-        assert process.communicate() == (b"once\n150 800\n40\n", b"")
+        assert process.communicate() == (b"once\n150 400\n40\n", b"")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])

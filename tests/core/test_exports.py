@@ -80,7 +80,7 @@ def test_an_ensemble_and_imports_of_it_are_exported_as_the_same_configurations(e
 
 
 def test_stored_draws_that_one_seed_gave_the_same_noise_share_a_name(tmp_path):
-    stored = scorefield.load_ensemble(STORED / "diffusion-v1.h5")
+    stored = scorefield.load_ensemble(STORED / "draws-v4.h5")
     at_other_kappa = replace(stored, summary=stored.summary[::-1])
     one, other = (exported(each, tmp_path / f"{n}.json.gz")[0] for n, each in enumerate((stored, at_other_kappa)))
     assert next(iter(one.values())).mc_names == next(iter(other.values())).mc_names

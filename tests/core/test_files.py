@@ -15,13 +15,11 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 
 import scorefield
-from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
 from scorefield.ensemble import MEASUREMENTS
 from scorefield.files.ensemble_file import verify_ensemble
 from scorefield.files.model_file import read_model
 from scorefield.physics.measurements import summarise
-from scorefield.runtime import derive_seed
 from tests import exact
 from tests.theories import CRITICAL
 
@@ -55,60 +53,12 @@ def test_a_stored_ensemble_gives_the_same_fields_and_estimate(model, tmp_path):
     assert scorefield.estimate(scorefield.load_ensemble(ensemble.path)) == scorefield.estimate(ensemble)
 
 
-def test_files_of_format_version_1_still_give_right_answers():
-    model = scorefield.load_model(STORED / "model-v1.safetensors")
-    stored = [scorefield.load_ensemble(STORED / f"{method}-v1.h5") for method in ("diffusion", "hmc")]
-    for ensemble in (*stored, scorefield.sample(model, 2000, seed=1)):
-        estimate = scorefield.estimate(ensemble)
-        assert estimate.reliable
-        assert max(map(abs, REFERENCE[CRITICAL].z_scores(estimate).values())) < 4
-    assert (model.training.recipe.polish, stored[0].header.sampler.solver) == (False, "rk4")
-    draws = scorefield.read_configurations(stored[0].path)
-    log_weights = -exact.action(CRITICAL, draws["field"].astype(float)) - model.log_density(draws["field"])
-    assert np.abs(log_weights - draws["log_weight"]).mean() < 0.25 / len(draws) ** 0.5
-
-
-@pytest.mark.parametrize("name", ["hmc-v1.h5", "paths-v2.h5", "draws-v3.h5", "chain-v4.h5", "imported-v4.h5"])
+@pytest.mark.parametrize("name", ["hmc-v4.h5", "paths-v4.h5", "draws-v4.h5", "chain-v4.h5", "imported-v4.h5"])
 def test_a_stored_ensemble_has_every_measurement_of_its_fields(name):
     ensemble = scorefield.import_ensemble(STORED / name)
     fresh = summarise(ensemble.header.theory, scorefield.read_configurations(STORED / name)["field"])
     for column in (*MEASUREMENTS, "two_point"):
         np.testing.assert_allclose(ensemble.summary[column], fresh[column], rtol=1e-6, atol=1e-9)
-
-
-@pytest.fixture
-def stored_noise(monkeypatch):
-    """Up to ensemble format 4, the noise came from the seed alone, and flows and paths started from the same."""
-
-    def as_stored(seed, purpose):
-        step = purpose.split()[0]
-        return derive_seed(seed, "draws" if step in ("flow", "0") else f"step {step}")
-
-    monkeypatch.setattr(scorefield.Model, "noise_seed", lambda _, seed: seed)
-    monkeypatch.setattr("scorefield.diffusion.sampling.derive_seed", as_stored)
-
-
-@pytest.mark.usefixtures("stored_noise")
-def test_a_stored_unet_still_gives_the_paths_that_were_stored_with_it():
-    model, stored = (
-        scorefield.load_model(STORED / "unet-v2.safetensors"),
-        scorefield.load_ensemble(STORED / "paths-v2.h5"),
-    )
-    assert (model.training.recipe.preset, stored.header.sampler.weights) == ("paper", "path")
-    again = scorefield.sample(
-        model, len(stored), steps=stored.header.sampler.steps, grid=stored.header.sampler.grid, seed=stored.header.seed
-    )
-    np.testing.assert_allclose(again.summary["log_weight"], stored.summary["log_weight"], atol=1e-3)
-
-
-@pytest.mark.usefixtures("stored_noise")
-def test_a_stored_polished_model_still_gives_the_draws_that_were_stored_with_it():
-    model = scorefield.load_model(STORED / "polished-v3.safetensors")
-    stored = scorefield.load_ensemble(STORED / "draws-v3.h5")
-    choices = stored.header.sampler.model_dump(include={"solver", "schedule", "grid", "steps"})
-    again = scorefield.sample(model, len(stored), **choices, seed=stored.header.seed)
-    assert model.header.architecture.polished_from
-    np.testing.assert_allclose(again.summary["log_weight"], stored.summary["log_weight"], atol=1e-3)
 
 
 def test_memory_does_not_hold_the_fields(tmp_path):

@@ -22,7 +22,7 @@ def open_files():
     return h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE)
 
 
-@pytest.mark.parametrize("name", ["diffusion-v1.h5", "hmc-v4.h5"])
+@pytest.mark.parametrize("name", ["draws-v4.h5", "hmc-v4.h5"])
 @pytest.mark.parametrize("asked", [{}, {"reweight_to": 0.269}])
 def test_slices_give_the_table_of_the_whole(open_api, monkeypatch, tmp_path, name, asked):
     monkeypatch.setattr(ensemble_file, "_BYTES_PER_SUMMARY_SLICE", 5000)
