@@ -7,6 +7,7 @@ import re
 import httpx
 import numpy as np
 import pytest
+from dbos import DBOSClient
 
 import scorefield
 from benchmarks.processes import wait_until
@@ -151,6 +152,17 @@ def test_cancelling_aborts_the_stream_and_frees_the_worker(client, data_dir):
     assert finished(client, submit(client, kind="hmc", theory=THEORY, samples=10))["status"] == "succeeded"
     assert client.delete(f"/v1/ensembles/{job['ensemble_id']}").status_code == 204
     assert not (data_dir / "ensembles" / job["ensemble_id"]).exists()
+
+
+def test_cancelling_a_scan_takes_its_runs_and_no_others_out_of_the_queue(api):
+    other = submit(api, **ENDLESS_HMC)
+    scan = submit(api, kind="scan", sizes=[4, 6], kappa=[0.262, 0.274], **{"lambda": 0.022})
+    api.app.state.queue.release_held()
+    dbos = DBOSClient(system_database_engine=api.app.state.catalogue.engine, application_name="scorefield")
+    assert len(dbos.list_queued_workflows(load_input=False)) == 1 + len(scan["job_ids"])
+    assert api.post(f"/v1/jobs/{scan['id']}/cancel").json()["status"] == "cancelled"
+    (left,) = dbos.list_queued_workflows(load_input=False)
+    assert left.workflow_id == api.app.state.catalogue.jobs.get(other["id"])["turn"]
 
 
 def test_a_cancelled_job_resumes_to_the_same_result(client):

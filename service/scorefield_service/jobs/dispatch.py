@@ -58,9 +58,9 @@ class Dispatch:
             self._client.enqueue_in_transaction(connection, options, job_id)
         return bool(job)
 
-    def withdraw(self, turn: str) -> None:
-        """Spare the workers a turn that would do nothing."""
-        self._client.cancel_workflow(turn)
+    def cancel(self, turns: list[str]) -> None:
+        """Cancel the turns of cancelled jobs, since each one left in the queue would cost a worker a poll."""
+        self._client.cancel_workflows(turns)
 
     def shorter_is_waiting(self, seconds: float) -> bool:
         """Whether a job that has run for this long should give way."""
@@ -71,6 +71,6 @@ class Dispatch:
 
     def forget_ended(self) -> None:
         """Not at once, since a worker that wakes from a freeze looks up how its turn has ended."""
-        ended, long_ago = ["SUCCESS", "ERROR", "CANCELLED"], (datetime.now(UTC) - timedelta(days=1)).isoformat()
-        while turns := self._client.list_workflows(status=ended, completed_before=long_ago, limit=500):
-            self._client.delete_workflows([turn.workflow_id for turn in turns])
+        yesterday = (datetime.now(UTC) - timedelta(days=1)).isoformat()
+        while ended := self._client.list_workflows(completed_before=yesterday, limit=500):
+            self._client.delete_workflows([workflow.workflow_id for workflow in ended])

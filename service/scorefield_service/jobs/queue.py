@@ -26,7 +26,7 @@ from scorefield_service.schemas import (
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf, discard
 from scorefield_service.store.database import OUTAGE
-from scorefield_service.store.rows import new_id
+from scorefield_service.store.rows import Condition, new_id
 from scorefield_service.store.tables import ACTIVE, ENSEMBLES, EVENTS, HELD, JOBS
 
 _EVENTS_PER_READ = 500
@@ -84,20 +84,16 @@ class JobQueue:
 
     def cancel(self, job_id: str) -> Job:
         """A running job finds out at its next report of progress."""
-        job_id = self.get(job_id).id
-        cancelled = {"status": "cancelled", "ended_at": datetime.now(UTC)}
-        with self._catalogue.engine.begin() as connection:
-            if row := self._jobs.update(connection, job_id, ACTIVE, **cancelled):
-                connection.execute(JOBS.update().where(JOBS.c.scan_id == job_id, ACTIVE).values(cancelled))
-        if row is None:
-            if (job := self.get(job_id)).status in ("succeeded", "failed"):
-                raise ConflictError(f"job {job_id} has already {job.status}")
-            return job
-        log.info("Job cancelled", job_id=job_id)
-        if row["turn"] and not row["executor"]:
+        if not self.get(job_id).ended:
+            cancel = JOBS.update().where(_with_runs(job_id), ACTIVE).returning(JOBS.c.turn)
+            with self._catalogue.engine.begin() as connection:
+                turns = connection.scalars(cancel.values(status="cancelled", ended_at=datetime.now(UTC))).all()
+            log.info("Job cancelled", job_id=job_id)
             with suppress(*OUTAGE):
-                self.dispatch.withdraw(row["turn"])
-        return job_from(row)
+                self.dispatch.cancel([turn for turn in turns if turn])
+        if (job := self.get(job_id)).status in ("succeeded", "failed"):
+            raise ConflictError(f"job {job_id} has already {job.status}")
+        return job
 
     def resume(self, job_id: str) -> Job:
         """Queue a cancelled or failed job again. It goes on from its checkpoint."""
@@ -106,21 +102,20 @@ class JobQueue:
                 return job
             if job.status == "succeeded":
                 raise ConflictError(f"job {job_id} has already succeeded")
-            runs = [job_from(row) for row in self._jobs.where(JOBS.c.scan_id == job_id)]
+            jobs = [job_from(row) for row in self._jobs.where(_with_runs(job_id))]
             try:
                 source = self._checked_source(job.spec)
-                for each in (job, *runs):
+                for each in jobs:
                     if each.model_id:
                         self._catalogue.models.get(each.model_id)
                     for ensemble_id in each.all_ensemble_ids:
                         self._catalogue.ensembles.get(ensemble_id)
             except NotFoundError as error:
                 raise ConflictError(f"job {job_id} needs what has been deleted: {error}") from error
-            again = sum(each.status in ("failed", "cancelled") for each in (job, *runs))
-            check_room(self._settings, connection, 0, self._catalogue.free_bytes, again)
-            stopped = ((JOBS.c.id == job_id) | (JOBS.c.scan_id == job_id)) & JOBS.c.status.in_(("failed", "cancelled"))
+            stopped = [each.id for each in jobs if each.status in ("failed", "cancelled")]
+            check_room(self._settings, connection, 0, self._catalogue.free_bytes, len(stopped))
             afresh = {"status": "queued", "turn": None, "executor": None, "error": None, "ended_at": None, "crashes": 0}
-            connection.execute(JOBS.update().where(stopped).values(afresh))
+            connection.execute(JOBS.update().where(JOBS.c.id.in_(stopped)).values(afresh))
             if _can_start(job.spec, source):
                 self.dispatch.enqueue(connection, job_id)
         log.info("Job resumed", job_id=job_id)
@@ -198,6 +193,10 @@ class JobQueue:
         if job.spec.model_dump(exclude=drawn) != spec.model_dump(exclude=drawn):
             raise ConflictError(f"this Idempotency-Key belongs to job {job.id}, which has other settings")
         return job
+
+
+def _with_runs(job_id: str) -> Condition:
+    return (JOBS.c.id == job_id) | (JOBS.c.scan_id == job_id)
 
 
 def _can_start(spec: AnySpec, source: Entry | None) -> bool:
