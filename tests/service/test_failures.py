@@ -8,12 +8,15 @@ import sys
 import psutil
 import pytest
 import safetensors.numpy
+import sqlalchemy as sa
 
 import scorefield
 from benchmarks.faults import run_faults
 from benchmarks.processes import wait_until
 from scorefield.files.model_file import encode_model
 from scorefield_service.client import Client
+from scorefield_service.settings import Settings
+from scorefield_service.store.catalogue import Catalogue
 from tests.service.helpers import ENDLESS_HMC, HMC, THEORY
 from tests.theories import CRITICAL
 
@@ -132,3 +135,29 @@ def test_two_workers_cannot_share_an_id(start, tmp_path):
     assert first.process.wait(30) == 2
     wait_until((tmp_path / "heartbeat").exists)
     assert second.interrupt() == 0
+
+
+def test_a_new_worker_removes_expired_checkpoints_and_old_workflows(start, database, tmp_path):
+    settings = {"data_dir": tmp_path, "database_url": database and database.url}
+    server = start("serve", "--port", 0, "--device", "cpu", **settings)
+    client = Client(server.url)
+    old, recent = (client.wait(client.submit(HMC).id) for _ in range(2))
+    cancelled = client.submit(ENDLESS_HMC)
+    checkpoint = tmp_path / "ensembles" / cancelled.ensemble_id / "unfinished/checkpoint.safetensors"
+    wait_until(checkpoint.exists)
+    client.cancel(cancelled.id)
+    assert server.interrupt() == 0
+
+    catalogue = Catalogue(Settings(**settings))
+    old_turn, recent_turn = (catalogue.jobs.get(job.id)["turn"] for job in (old, recent))
+    columns = map(sa.column, ("workflow_uuid", "completed_at"))
+    workflows = sa.table("workflow_status", *columns, schema=database and "dbos")
+    with catalogue.engine.begin() as connection:
+        connection.execute(workflows.update().where(workflows.c.workflow_uuid == old_turn).values(completed_at=0))
+    assert checkpoint.exists()
+    start("worker", device="cpu", keep_checkpoints_days=0, **settings)
+    wait_until(lambda: not checkpoint.exists())
+    with catalogue.engine.connect() as connection:
+        assert set(connection.scalars(sa.select(workflows.c.workflow_uuid))) & {old_turn, recent_turn} == {recent_turn}
+    assert catalogue.jobs.get(old.id)["status"] == "succeeded"
+    catalogue.engine.dispose()

@@ -5,9 +5,9 @@ import logging
 import os
 import socket
 import sys
-import threading
 import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,7 +34,6 @@ from scorefield_service.store.tables import JOBS
 
 _POLL_SECONDS = 0.1
 _SECONDS_BETWEEN_BEATS = 1.0
-_SECONDS_BETWEEN_CLEANUPS = 600
 _SECONDS_TO_AWAIT_THE_DATABASE = 300
 _SECONDS_TO_STOP = 5
 """How long a job has to reach its next report. A single step on a large lattice can take minutes."""
@@ -103,10 +102,15 @@ class Worker:
         def take_turn(job_id: str) -> None:
             DBOS.run_step({"name": "turn"}, self._runner.take_turn, job_id, str(DBOS.workflow_id))
 
+        @DBOS.workflow(name="clean_up", max_recovery_attempts=None)
+        def clean(_due: datetime, _context: object) -> None:
+            DBOS.run_step({"name": "clean_up"}, self._clean_up)
+
         DBOS.logger.addFilter(_is_unexpected)
         DBOS.launch()
         DBOS.register_queue(QUEUE, worker_concurrency=1, polling_interval_sec=_POLL_SECONDS)
-        threading.Thread(target=self._keep_clean, daemon=True).start()
+        DBOS.apply_schedules([{"schedule_name": "clean_up", "workflow_fn": clean, "schedule": "*/10 * * * *"}])
+        DBOS.trigger_schedule("clean_up")
         ready = f"{self._id} (process {os.getpid()}) is ready on {self._device} for {self._settings.data_dir}"
         log.info(ready, worker=self._id)
 
@@ -150,14 +154,12 @@ class Worker:
         device = {"SCOREFIELD_DEVICE": self._settings.device or self._device.type}  # never the CPU in CUDA's place
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | device)
 
-    def _keep_clean(self) -> NoReturn:
-        while True:
-            try:
-                self._queue.dispatch.forget_ended()
-                clean_up(self._catalogue, self._settings.keep_checkpoints_days)
-            except Exception as error:
-                log.warning("Cleaning up will be tried again", worker=self._id, error=describe_outage(error))
-            time.sleep(_SECONDS_BETWEEN_CLEANUPS)
+    def _clean_up(self) -> None:
+        try:
+            self._queue.dispatch.forget_ended()
+            clean_up(self._catalogue, self._settings.keep_checkpoints_days)
+        except Exception as error:
+            log.warning("Cleaning up will be tried again", worker=self._id, error=describe_outage(error))
 
     def _stop(self) -> None:
         """Let the job save a checkpoint and hand itself back; if it does not in time, its last one has to do."""
