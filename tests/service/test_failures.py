@@ -102,7 +102,7 @@ def test_a_worker_waits_for_its_database_and_takes_two_sigterms_as_one(start, po
 def test_an_interrupt_that_the_driver_turns_into_an_error_is_no_crash(tmp_path):
     script = """
 from scorefield_service.cli.main import main
-from scorefield_service.jobs.roster import Roster
+from scorefield_service.jobs.registry import WorkerRegistry
 
 def beat(_):
     try:
@@ -110,7 +110,7 @@ def beat(_):
     finally:
         raise RuntimeError("the connection is in the middle of a statement")
 
-Roster.beat = beat
+WorkerRegistry.send_heartbeat = beat
 main()
 """
     command = [sys.executable, "-c", script, "worker", "--data-dir", tmp_path, "--device", "cpu"]

@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scorefield_service.jobs.roster import list_workers
+from scorefield_service.jobs.registry import list_workers
 from scorefield_service.schemas import Status
 from scorefield_service.store.catalogue import Catalogue
 from scorefield_service.store.database import OUTAGE

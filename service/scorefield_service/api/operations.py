@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from scorefield.version import __version__
 from scorefield_service.api.dependencies import TheCatalogue, TheSettings
-from scorefield_service.jobs.roster import list_workers
+from scorefield_service.jobs.registry import list_workers
 from scorefield_service.schemas import Page, WorkerEntry
 
 router = APIRouter(tags=["Service"])

@@ -1,4 +1,4 @@
-"""Jobs. The catalogue holds each one's state, and DBOS delivers its turns to the workers.
+"""This package queues and runs jobs. The catalogue holds each job's state, and DBOS delivers it to a worker.
 
-The API's side is `queue`, `admission`, `dispatch` and `roster`, which need no torch. The rest is the worker's.
+The API imports `queue`, `admission`, `records`, `dispatch` and `registry`, so those must not import torch.
 """

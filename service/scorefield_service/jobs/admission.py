@@ -1,4 +1,4 @@
-"""The limits on what is let in, each checked before any work is spent."""
+"""These checks refuse a job that is past the service's limits, before any work is spent on it."""
 
 import sqlalchemy as sa
 
@@ -21,7 +21,7 @@ def check_size(settings: Settings, theory: Theory, samples: int = 0) -> None:
 def check_room(
     settings: Settings, connection: sa.Connection, needed_bytes: int, free_bytes: int, jobs: int = 1
 ) -> None:
-    """Refuse more jobs if the queue is full, or if the disk would not hold them beside those already let in."""
+    """Refuse new jobs if the queue is full, or if the disk would not hold them beside the accepted ones."""
     needed = f"the job needs {_gigabytes(needed_bytes)} of disk while it runs"
     if needed_bytes > settings.max_job_disk:
         raise InputError(f"{needed}, and the limit is {_gigabytes(settings.max_job_disk)} (SCOREFIELD_MAX_JOB_DISK)")

@@ -1,4 +1,4 @@
-"""Removing what no job will need again. A file is never removed merely because the catalogue does not know it."""
+"""The clean-up removes files that no job will need again. It keeps folders that the catalogue does not know."""
 
 import shutil
 import time
@@ -28,7 +28,7 @@ def clean_up(catalogue: Catalogue, keep_days: float) -> None:
 
 
 def _expire_workspaces(catalogue: Catalogue, shelf: Shelf[AnyEntry], cutoff: datetime) -> None:
-    """Those of finished files, and those of jobs that stopped before the cutoff and have not been resumed."""
+    """Remove the checkpoints of finished models or ensembles, and of those whose job stopped before the cutoff."""
 
     def has_expired(entry_id: str) -> bool:
         entry = shelf.get(entry_id)

@@ -1,4 +1,4 @@
-"""Turns: a job runs as one or more DBOS workflows, each until it ends or gives way to a shorter job.
+"""A job runs as one or more turns. A turn is a DBOS workflow that lasts until the job ends or is pre-empted.
 
 A turn is queued in the transaction that names it in the job's row, and a turn that the row does not name does
 nothing. So no order of cancelling, resuming and crashing can lose a job or give it two turns.
@@ -17,7 +17,7 @@ from scorefield_service.store.tables import JOBS
 
 APPLICATION = "scorefield"
 APPLICATION_VERSION = "1"
-"""Constant across releases: DBOS gives a workflow only to workers of the version that it was queued for."""
+"""This stays the same in every release, as DBOS gives a workflow only to workers of the version that queued it."""
 QUEUE = "compute"
 WORKFLOW = "job"
 
@@ -25,13 +25,13 @@ SHORT_SECONDS = 5
 _GROWTH = 4
 
 
-def rank(seconds: float) -> int:
-    """0 for a job that has run for under 5 s, 1 for under 20 s, 2 for under 80 s, and so on. Lower ranks go first."""
-    return 0 if seconds < SHORT_SECONDS else 1 + math.floor(math.log(seconds / SHORT_SECONDS, _GROWTH))
+def priority(seconds: float) -> int:
+    """Give 1 to a job that has run for under 5 s, 2 for under 20 s, 3 for under 80 s, and so on. Lower goes first."""
+    return 1 if seconds < SHORT_SECONDS else 2 + math.floor(math.log(seconds / SHORT_SECONDS, _GROWTH))
 
 
-class Dispatch:
-    """The queue of turns, in the order of rank and then of arrival."""
+class Dispatcher:
+    """The dispatcher puts turns into DBOS's queue, which hands them out by priority and then by arrival."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._jobs = catalogue.jobs
@@ -53,7 +53,7 @@ class Dispatch:
                 "workflow_name": WORKFLOW,
                 "workflow_id": job["turn"],
                 "app_version": APPLICATION_VERSION,
-                "priority": 1 + rank(job["seconds"]),
+                "priority": priority(job["seconds"]),
             }
             self._client.enqueue_in_transaction(connection, options, job_id)
         return bool(job)
@@ -63,14 +63,14 @@ class Dispatch:
         self._client.cancel_workflows(turns)
 
     def shorter_is_waiting(self, seconds: float) -> bool:
-        """Whether a job that has run for this long should give way."""
-        if not (own := rank(seconds)):
+        """Say whether a queued job has a better priority than a job that has run for this many seconds."""
+        if (own := priority(seconds)) == 1:
             return False
-        shorter = JOBS.c.seconds < SHORT_SECONDS * _GROWTH ** (own - 1)
+        shorter = JOBS.c.seconds < SHORT_SECONDS * _GROWTH ** (own - 2)
         return bool(self._jobs.where(JOBS.c.status == "queued", JOBS.c.turn.is_not(None), shorter, limit=1))
 
-    def forget_ended(self) -> None:
-        """Not at once, since a worker that wakes from a freeze looks up how its turn has ended."""
+    def delete_old_workflows(self) -> None:
+        """Delete workflows a day after their end. Until then, a worker that was frozen may still look one up."""
         yesterday = (datetime.now(UTC) - timedelta(days=1)).isoformat()
         while ended := self._client.list_workflows(completed_before=yesterday, limit=500):
             self._client.delete_workflows([workflow.workflow_id for workflow in ended])

@@ -1,4 +1,4 @@
-"""A worker's hold on a job. Each write to the catalogue checks it in the same transaction."""
+"""A lease is a worker's right to run a job. Each write to the catalogue checks it in the same transaction."""
 
 import time
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ import sqlalchemy as sa
 
 from scorefield.specs.base import Spec
 from scorefield.specs.results import Progress
-from scorefield_service.jobs.dispatch import Dispatch
+from scorefield_service.jobs.dispatch import Dispatcher
 from scorefield_service.logs import log
 from scorefield_service.store.catalogue import Catalogue
 from scorefield_service.store.rows import Rows
 from scorefield_service.store.tables import ACTIVE, EVENTS, JOBS
 
 _STEADY_SECONDS = 10
-"""A job that gets this far and saves a checkpoint is not in a loop of crashes."""
+"""A job that saves a checkpoint after running for this long has its count of crashes reset."""
 
 
 class LeaseLostError(Exception):
@@ -25,31 +25,31 @@ class LeaseLostError(Exception):
 
 
 class Lease:
-    """Leases of a job are numbered in order, and only the latest is valid."""
+    """A job's leases are numbered in order, and only the latest can write: the number is a fencing token."""
 
-    def __init__(self, catalogue: Catalogue, dispatch: Dispatch, row: sa.RowMapping) -> None:
-        self._catalogue, self._dispatch, self._started = catalogue, dispatch, time.monotonic()
+    def __init__(self, catalogue: Catalogue, dispatcher: Dispatcher, row: sa.RowMapping) -> None:
+        self._catalogue, self._dispatcher, self._started = catalogue, dispatcher, time.monotonic()
         self.row, self.job_id, self.number = row, row["id"], row["lease"]
         self._valid = (JOBS.c.status == "running") & (JOBS.c.lease == self.number)
 
     @classmethod
-    def claim(cls, catalogue: Catalogue, dispatch: Dispatch, job_id: str, turn: str, executor: str) -> Self | None:
-        """None if this is no longer the job's turn."""
+    def claim(cls, catalogue: Catalogue, dispatcher: Dispatcher, job_id: str, turn: str, executor: str) -> Self | None:
+        """Mark the job as running under a new lease, or return None if it has ended or has been given another turn."""
         claimed = {"status": "running", "executor": executor, "lease": JOBS.c.lease + 1}
         with catalogue.engine.begin() as connection:
             row = catalogue.jobs.update(connection, job_id, ACTIVE, JOBS.c.turn == turn, **claimed)
-        return cls(catalogue, dispatch, row) if row else None
+        return cls(catalogue, dispatcher, row) if row else None
 
     @property
     def seconds(self) -> float:
-        """For how long the job has run, in all its turns."""
+        """Give the time for which the job has run, summed over all its turns."""
         return float(self.row["seconds"]) + time.monotonic() - self._started
 
     def is_held(self) -> bool:
         return bool(self._catalogue.jobs.where(JOBS.c.id == self.job_id, self._valid))
 
     def should_give_way(self) -> bool:
-        return self._dispatch.shorter_is_waiting(self.seconds)
+        return self._dispatcher.shorter_is_waiting(self.seconds)
 
     def report(self, progress: Progress) -> None:
         with self._writing(progress=progress, events=JOBS.c.events + 1) as (connection, row):
@@ -60,17 +60,17 @@ class Lease:
             self._write(crashes=0)
 
     def update(self, rows: Rows, entry_id: str, **values: Any) -> None:
-        """Change the entry of a model or an ensemble."""
+        """Change the row of a model or an ensemble, or raise `LeaseLostError` if the lease is no longer valid."""
         with self._writing() as (connection, _):
             rows.update(connection, entry_id, **values)
 
-    def hand_back(self, **values: Any) -> None:
-        """Queue the job for another turn."""
+    def requeue(self, **values: Any) -> None:
+        """Give up the lease and queue the job again, at the priority that its running time now gives it."""
         with self._writing() as (connection, _):
-            self._dispatch.enqueue(connection, self.job_id, **values)
+            self._dispatcher.enqueue(connection, self.job_id, **values)
 
     def hold(self) -> None:
-        """Queue the job without a turn, until its input is ready."""
+        """Give up the lease and keep the job out of DBOS's queue until its input is ready."""
         self._write(status="queued", turn=None, executor=None)
 
     def succeed(self, result: Spec) -> None:
@@ -82,11 +82,11 @@ class Lease:
         log.error("Job failed", job_id=self.job_id, error=cause, exc_info=unexpected)
 
     def count_crash(self, most: int) -> None:
-        """Queue the job of a worker that is gone, unless it has taken too many with it."""
+        """Queue a dead worker's job again, or fail it if it has now lost its worker `most` times in a row."""
         if (crashes := self.row["crashes"] + 1) >= most:
             self.fail(f"its worker crashed {crashes} times in a row, perhaps for lack of memory")
         else:
-            self.hand_back(crashes=crashes)
+            self.requeue(crashes=crashes)
             log.warning("Job queued again, as its worker is gone", job_id=self.job_id, crashes=crashes)
 
     def _write(self, **values: Any) -> None:

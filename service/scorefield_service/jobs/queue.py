@@ -1,4 +1,4 @@
-"""Submitting, reading, cancelling and resuming jobs."""
+"""The job queue submits, reads, cancels and resumes jobs, for both the API and the workers."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from scorefield.specs.results import Progress
 from scorefield_service.errors import ConflictError, NotFoundError
 from scorefield_service.jobs.admission import check_room
-from scorefield_service.jobs.dispatch import Dispatch
+from scorefield_service.jobs.dispatch import Dispatcher
 from scorefield_service.jobs.records import Submission
 from scorefield_service.logs import log
 from scorefield_service.schemas import (
@@ -31,21 +31,21 @@ from scorefield_service.store.tables import ACTIVE, ENSEMBLES, EVENTS, HELD, JOB
 
 _EVENTS_PER_READ = 500
 _RELEASES_AT_ONCE = 200
-"""The caller also has a heartbeat to keep."""
+"""A worker releases at most this many held jobs at a time, so that its next heartbeat is not late."""
 
 
 class JobQueue:
-    """A job whose input is still being made is held: it has no turn, and takes no worker.
+    """The queue holds a job whose input is still being made: such a job has no turn, and takes no worker.
 
     A scan is held until all its runs have ended, and they are cancelled and resumed with it.
     """
 
     def __init__(self, catalogue: Catalogue, settings: Settings) -> None:
         self._catalogue, self._jobs, self._settings = catalogue, catalogue.jobs, settings
-        self.dispatch = Dispatch(catalogue)
+        self.dispatcher = Dispatcher(catalogue)
 
     def submit(self, spec: AnySpec, idempotency_key: str | None = None) -> Job:
-        """Record the job, list what it will make and queue it, in one transaction. A known key gives its old job."""
+        """Record and queue a job in one transaction, or return the job that already has this idempotency key."""
         job_id = new_id()
         with self._catalogue.database.exclusive() as connection:
             if earlier := self._submitted_with(idempotency_key, spec):
@@ -59,7 +59,7 @@ class JobQueue:
             check_room(self._settings, connection, submission.needed_bytes, self._catalogue.free_bytes, len(submission))
             submission.write(connection)
             if _can_start(spec, source):
-                self.dispatch.enqueue(connection, job_id)
+                self.dispatcher.enqueue(connection, job_id)
         log.info("Job submitted", job_id=job_id, kind=spec.kind)
         return self.get(job_id)
 
@@ -76,21 +76,21 @@ class JobQueue:
         return Page(items=[job_from(row) for row in rows], total=total)
 
     def events(self, job_id: str, start: int) -> list[Progress]:
-        """The next reports from number `start` on, if there are any yet."""
+        """Give a batch of the job's progress reports from number `start` on. It is empty if there are none yet."""
         wanted = sa.select(EVENTS.c.progress).where(EVENTS.c.job_id == job_id, EVENTS.c.number >= start)
         with self._catalogue.engine.connect() as connection:
             reports = connection.scalars(wanted.order_by(EVENTS.c.number).limit(_EVENTS_PER_READ))
             return [Progress.model_validate(report) for report in reports]
 
     def cancel(self, job_id: str) -> Job:
-        """A running job finds out at its next report of progress."""
+        """Cancel a job, and its runs if it is a scan. A running job stops at its next report of progress."""
         if not self.get(job_id).ended:
             cancel = JOBS.update().where(_with_runs(job_id), ACTIVE).returning(JOBS.c.turn)
             with self._catalogue.engine.begin() as connection:
                 turns = connection.scalars(cancel.values(status="cancelled", ended_at=datetime.now(UTC))).all()
             log.info("Job cancelled", job_id=job_id)
             with suppress(*OUTAGE):
-                self.dispatch.cancel([turn for turn in turns if turn])
+                self.dispatcher.cancel([turn for turn in turns if turn])
         if (job := self.get(job_id)).status in ("succeeded", "failed"):
             raise ConflictError(f"job {job_id} has already {job.status}")
         return job
@@ -117,7 +117,7 @@ class JobQueue:
             afresh = {"status": "queued", "turn": None, "executor": None, "error": None, "ended_at": None, "crashes": 0}
             connection.execute(JOBS.update().where(JOBS.c.id.in_(stopped)).values(afresh))
             if _can_start(job.spec, source):
-                self.dispatch.enqueue(connection, job_id)
+                self.dispatcher.enqueue(connection, job_id)
         log.info("Job resumed", job_id=job_id)
         return self.get(job_id)
 
@@ -138,7 +138,7 @@ class JobQueue:
             discard(shelf.file(entry.id).parent, scratch)
 
     def release_held(self) -> None:
-        """Let held jobs run once their input is ready, or fail once it never will be."""
+        """Queue the held jobs whose input is ready. Those whose input never will be are queued too, and fail."""
         maker = JOBS.alias("maker")
         waiting = [
             sa.exists().where(
@@ -153,7 +153,7 @@ class JobQueue:
         free = sa.select(JOBS.c.id).where(HELD, ~sa.or_(*waiting)).order_by(JOBS.c.created_at).limit(_RELEASES_AT_ONCE)
         with self._catalogue.engine.connect() as connection:
             for job_id in connection.scalars(free).all():
-                self.dispatch.enqueue(connection, job_id, HELD)
+                self.dispatcher.enqueue(connection, job_id, HELD)
                 connection.commit()
 
     def report_on_scan(self, scan_id: str) -> None:

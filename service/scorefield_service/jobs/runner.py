@@ -1,4 +1,4 @@
-"""The thread of a worker that runs jobs: it takes a turn, and records how that ended."""
+"""The runner is the part of a worker that runs each job that DBOS delivers, and records how it ended."""
 
 import errno
 import gc
@@ -25,14 +25,14 @@ _MODELS_KEPT = 8
 
 
 class Runner:
-    """A job's own failure is recorded with the job. One of this process or its node is not held against the job."""
+    """The runner records a job's own failure with the job, and asks for a restart if the process itself is broken."""
 
     def __init__(self, catalogue: Catalogue, queue: JobQueue, device: torch.device, executor: str) -> None:
         self._catalogue, self._queue, self._device, self._executor = catalogue, queue, device, executor
         self._load_model = lru_cache(_MODELS_KEPT)(partial(scorefield.load_model, device=device))
         self.stopping = threading.Event()
         self.lease: Lease | None = None
-        """Of the job that it is working on."""
+        """This is the lease of the job that is running, or None between jobs."""
         self.needs_restart = False
 
     def take_turn(self, job_id: str, turn: str) -> None:
@@ -48,11 +48,11 @@ class Runner:
 
     @tenacity.retry(retry=tenacity.retry_if_exception_type(OUTAGE), wait=tenacity.wait_fixed(1))
     def _claim_and_run(self, job_id: str, turn: str) -> None:
-        """After an outage of the database, the job goes on from its checkpoint under a new lease."""
+        """Run the job under a new lease. After an outage of the database, try again from the job's checkpoint."""
         if self.stopping.is_set():
             return
         try:
-            if lease := Lease.claim(self._catalogue, self._queue.dispatch, job_id, turn, self._executor):
+            if lease := Lease.claim(self._catalogue, self._queue.dispatcher, job_id, turn, self._executor):
                 self.lease = lease
                 self._run(lease)
         except LeaseLostError:
@@ -73,7 +73,7 @@ class Runner:
         except (LeaseLostError, *OUTAGE):
             raise
         except TurnOverError:
-            lease.hand_back()
+            lease.requeue()
             log.info("Job paused")
         except InputPendingError:
             lease.hold()
@@ -100,7 +100,7 @@ class Runner:
         before_sleep=lambda _: log.warning("The data folder cannot be written, so this worker takes no jobs"),
     )
     def _wait_for_the_data_folder(self) -> None:
-        """Failing is quick, so a worker on a full or broken disk would otherwise fail the whole queue."""
+        """Take no job until the data folder can be written, or a broken disk would quickly fail the whole queue."""
         self._catalogue.check_writable()
 
 
@@ -109,7 +109,7 @@ def check_device(device: torch.device) -> None:
 
 
 def describe_failure(error: Exception) -> str | None:
-    """The cause in a user's words, unless it is a fault in the program."""
+    """Give the cause of a job's failure in a user's words, or None if it is a fault in the program."""
     if isinstance(error, ScorefieldError):
         return str(error)
     if cause := describe_out_of_memory(error):

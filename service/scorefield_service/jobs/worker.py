@@ -1,4 +1,4 @@
-"""A worker process: one job at a time on one device, in DBOS's thread, while the main one keeps watch."""
+"""A worker runs one job at a time on one device, in a thread of DBOS's, while its main thread monitors it."""
 
 import itertools
 import logging
@@ -24,7 +24,7 @@ from scorefield_service.jobs.cleanup import clean_up
 from scorefield_service.jobs.dispatch import APPLICATION, APPLICATION_VERSION, QUEUE, WORKFLOW
 from scorefield_service.jobs.lease import Lease, LeaseLostError
 from scorefield_service.jobs.queue import JobQueue
-from scorefield_service.jobs.roster import Roster
+from scorefield_service.jobs.registry import WorkerRegistry
 from scorefield_service.jobs.runner import Runner, check_device
 from scorefield_service.logs import log
 from scorefield_service.settings import Settings
@@ -33,18 +33,18 @@ from scorefield_service.store.database import OUTAGE, UnreachableError, describe
 from scorefield_service.store.tables import JOBS
 
 _POLL_SECONDS = 0.1
-_SECONDS_BETWEEN_BEATS = 1.0
+_SECONDS_BETWEEN_HEARTBEATS = 1.0
 _SECONDS_TO_AWAIT_THE_DATABASE = 300
 _SECONDS_TO_STOP = 5
-"""How long a job has to reach its next report. A single step on a large lattice can take minutes."""
+"""A job that must stop gets this long to reach its next report. One step on a large lattice can take minutes."""
 
 
 class Worker:
-    """Every worker also does the chores of the whole service, so none is special."""
+    """Every worker also recovers dead workers' jobs and releases held ones, so the service needs no coordinator."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._device = settings, resolve_device(settings.device)
-        self._catalogue = _open_patiently(settings)
+        self._catalogue = _open_with_retries(settings)
         if settings.heartbeat_file:
             check_destination(settings.heartbeat_file, overwrite=True)
             settings.heartbeat_file.parent.mkdir(parents=True, exist_ok=True)
@@ -57,8 +57,8 @@ class Worker:
             if self._device == torch.device("cuda"):
                 self._device = torch.device("cuda", number % torch.cuda.device_count())
         check_device(self._device)
-        self._roster = Roster(self._catalogue, self._id, str(self._device), settings.worker_timeout)
-        self._runner = Runner(self._catalogue, self._queue, self._device, self._roster.executor)
+        self._registry = WorkerRegistry(self._catalogue, self._id, str(self._device), settings.worker_timeout)
+        self._runner = Runner(self._catalogue, self._queue, self._device, self._registry.executor)
         self._lost: tuple[Lease, float] | None = None
 
     def run(self) -> NoReturn:
@@ -67,8 +67,8 @@ class Worker:
         try:
             self._launch()
             while True:
-                self._keep_watch()
-                time.sleep(_SECONDS_BETWEEN_BEATS)
+                self._monitor()
+                time.sleep(_SECONDS_BETWEEN_HEARTBEATS)
         except KeyboardInterrupt:
             status = 0
         except InputError as error:
@@ -90,7 +90,7 @@ class Worker:
             config={
                 "name": APPLICATION,
                 "application_version": APPLICATION_VERSION,
-                "executor_id": self._roster.executor,
+                "executor_id": self._registry.executor,
                 "system_database_url": self._catalogue.database.url,
                 "system_database_engine": self._catalogue.engine,
                 "serializer": DBOSPortableJSONSerializer(),
@@ -114,33 +114,33 @@ class Worker:
         ready = f"{self._id} (process {os.getpid()}) is ready on {self._device} for {self._settings.data_dir}"
         log.info(ready, worker=self._id)
 
-    def _keep_watch(self) -> None:
+    def _monitor(self) -> None:
         if self._settings.heartbeat_file:
             self._settings.heartbeat_file.touch()
         try:
-            self._roster.beat()
-            self._roster.drop_silent()
-            self._free_orphans()
+            self._registry.send_heartbeat()
+            self._registry.remove_expired()
+            self._recover_orphans()
             self._queue.release_held()
-            if self._runner.needs_restart or self._job_ignores_its_end():
+            if self._runner.needs_restart or self._job_is_stuck():
                 self._restart()
         except OUTAGE as error:
-            self._roster.start_watch_afresh()
+            self._registry.reset_timeouts()
             log.warning("The database is not available", worker=self._id, error=describe_outage(error))
 
-    def _free_orphans(self) -> None:
-        """Queue again what workers that are gone were running, or were just about to."""
+    def _recover_orphans(self) -> None:
+        """Queue again the jobs that dead workers were running, and the workflows that DBOS had handed to them."""
         running = self._catalogue.jobs.where(JOBS.c.status == "running", JOBS.c.turn.is_not(None))
         taken = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
-        present = self._roster.executors()  # read last, since a worker joins before it takes anything
+        present = self._registry.executors()  # read last, since a worker joins before it takes anything
         for job in running:
             if job["executor"] not in present:
                 with suppress(LeaseLostError):
-                    Lease(self._catalogue, self._queue.dispatch, job).count_crash(self._settings.max_crashes)
+                    Lease(self._catalogue, self._queue.dispatcher, job).count_crash(self._settings.max_crashes)
         if absent := {str(turn.executor_id) for turn in taken} - present:
             DBOS.recover_workflows(sorted(absent))
 
-    def _job_ignores_its_end(self) -> bool:
+    def _job_is_stuck(self) -> bool:
         lease = self._runner.lease
         if lease is None or lease.is_held():
             return False
@@ -149,28 +149,28 @@ class Worker:
         return time.monotonic() - self._lost[1] > _SECONDS_TO_STOP
 
     def _restart(self) -> NoReturn:
-        """Only a new process frees the device from a running step, or from a CUDA error."""
+        """Replace this process with a new one, as nothing else frees the device from a running step or a CUDA error."""
         log.warning("Restarting to free the device", worker=self._id)
         device = {"SCOREFIELD_DEVICE": self._settings.device or self._device.type}  # never the CPU in CUDA's place
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | device)
 
     def _clean_up(self) -> None:
         try:
-            self._queue.dispatch.forget_ended()
+            self._queue.dispatcher.delete_old_workflows()
             clean_up(self._catalogue, self._settings.keep_checkpoints_days)
         except Exception as error:
             log.warning("Cleaning up will be tried again", worker=self._id, error=describe_outage(error))
 
     def _stop(self) -> None:
-        """Let the job save a checkpoint and hand itself back; if it does not in time, its last one has to do."""
+        """Let the job save a checkpoint and queue itself again. If it is too slow, queue it with its last one."""
         self._runner.stopping.set()
         deadline = time.monotonic() + _SECONDS_TO_STOP
         while self._runner.lease and time.monotonic() < deadline:
             time.sleep(0.02)
         with suppress(LeaseLostError):
             if lease := self._runner.lease:
-                lease.hand_back()
-        self._roster.leave()
+                lease.requeue()
+        self._registry.deregister()
 
 
 @tenacity.retry(
@@ -180,17 +180,17 @@ class Worker:
     before_sleep=tenacity.before_sleep_log(logging.getLogger("scorefield"), logging.WARNING),
     reraise=True,
 )
-def _open_patiently(settings: Settings) -> Catalogue:
+def _open_with_retries(settings: Settings) -> Catalogue:
     return Catalogue(settings)
 
 
 def _follows_interrupt(error: BaseException | None) -> bool:
-    """A database driver that is interrupted within a call can raise an error of its own while it tidies up."""
+    """Say whether an interrupt led to the error, as when a database driver is interrupted within a call."""
     return error is not None and (isinstance(error, KeyboardInterrupt) or _follows_interrupt(error.__context__))
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
-    """DBOS logs a traceback for a turn that is withdrawn just as it begins, which is no fault."""
+    """Filter out the traceback that DBOS logs when a turn is cancelled while a worker has it, which is no fault."""
     return not (record.exc_info and isinstance(record.exc_info[1], dbos_error.DBOSAwaitedWorkflowCancelledError))
 
 

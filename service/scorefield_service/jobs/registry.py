@@ -1,4 +1,4 @@
-"""Which workers there are, by their heartbeats."""
+"""The registry lists the workers, and tells from their heartbeats which of them are alive."""
 
 import os
 import socket
@@ -25,21 +25,21 @@ def list_workers(catalogue: Catalogue, timeout: float) -> list[WorkerEntry]:
     return [WorkerEntry(**row, alive=(now - row["heartbeat_at"]).total_seconds() < timeout) for row in rows]
 
 
-class Roster:
-    """One worker's place among the others. Joining replaces an earlier worker of its id, whose job is then free."""
+class WorkerRegistry:
+    """This registers one worker. It replaces any earlier worker with the same id, whose job is then recovered."""
 
     def __init__(self, catalogue: Catalogue, worker_id: str, device: str, timeout: float) -> None:
         self._database, self._workers = catalogue.database, Rows(catalogue.engine, WORKERS, "worker")
         self._id, self._timeout = worker_id, timeout
         self.executor = f"{worker_id}/{new_id()}"
-        """Names this process alone, where the id may pass from one to the next."""
+        """The executor id names this process alone, while the worker id may pass from one process to the next."""
         self._row = {"executor": self.executor, "host": socket.gethostname(), "process": os.getpid(), "device": device}
         self._first_seen: dict[tuple[str, datetime], float] = {}
         with self._database.exclusive() as connection:
             self._workers.delete(connection, worker_id)
             self._workers.insert(connection, id=worker_id, **self._row)
 
-    def beat(self) -> None:
+    def send_heartbeat(self) -> None:
         with self._database.engine.begin() as connection:
             if self._workers.update(connection, self._id, self._is_mine, heartbeat_at=datetime.now(UTC)):
                 return
@@ -48,8 +48,8 @@ class Roster:
                 raise InputError(f"another worker has started with the id {self._id}: give each its own")
             self._workers.insert(connection, id=self._id, **self._row)
 
-    def drop_silent(self) -> None:
-        """Strike off workers whose heartbeat has stood still for the timeout. No two clocks are compared."""
+    def remove_expired(self) -> None:
+        """Remove workers whose heartbeat has not changed for the timeout. No two hosts' clocks are compared."""
         now = time.monotonic()
         beats = [(row["id"], row["heartbeat_at"]) for row in self._workers.where(~self._is_mine)]
         self._first_seen = {beat: self._first_seen.get(beat, now) for beat in beats}
@@ -59,14 +59,14 @@ class Roster:
                 with self._database.engine.begin() as connection:
                     self._workers.delete(connection, worker_id, WORKERS.c.heartbeat_at == heartbeat)
 
-    def start_watch_afresh(self) -> None:
-        """No one could beat during an outage, so everyone gets the whole timeout again."""
+    def reset_timeouts(self) -> None:
+        """Give every worker its whole timeout again, since none can send a heartbeat while the database is down."""
         self._first_seen = {}
 
     def executors(self) -> set[str]:
         return {row["executor"] for row in self._workers.where()}
 
-    def leave(self) -> None:
+    def deregister(self) -> None:
         with self._database.engine.begin() as connection:
             self._workers.delete(connection, self._id, self._is_mine)
 
