@@ -42,12 +42,10 @@ class Dispatcher:
             retry_connection_errors=False,
         )
 
-    def enqueue(self, connection: sa.Connection, job_id: str, *conditions: Condition, **values: Any) -> bool:
-        """Give a job a new turn if its row meets the conditions, and say whether it did."""
-        job = self._jobs.update(
-            connection, job_id, *conditions, status="queued", turn=new_id(), executor=None, **values
-        )
-        if job:
+    def enqueue(self, connection: sa.Connection, job_id: str, *conditions: Condition, **values: Any) -> None:
+        """Give a job a new turn and write the values to its row, if that row meets the conditions."""
+        values |= {"status": "queued", "turn": new_id(), "executor": None}
+        if job := self._jobs.update(connection, job_id, *conditions, **values):
             options: EnqueueOptions = {
                 "queue_name": QUEUE,
                 "workflow_name": WORKFLOW,
@@ -56,7 +54,6 @@ class Dispatcher:
                 "priority": priority(job["seconds"]),
             }
             self._client.enqueue_in_transaction(connection, options, job_id)
-        return bool(job)
 
     def cancel(self, turns: list[str]) -> None:
         """Cancel the turns of cancelled jobs, since each one left in the queue would cost a worker a poll."""

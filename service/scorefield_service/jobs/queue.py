@@ -27,7 +27,7 @@ from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf, discard
 from scorefield_service.store.database import OUTAGE
 from scorefield_service.store.rows import Condition, new_id
-from scorefield_service.store.tables import ACTIVE, ENSEMBLES, EVENTS, HELD, JOBS
+from scorefield_service.store.tables import ACTIVE, ENSEMBLES, EVENTS, HELD, JOBS, MODELS
 
 _EVENTS_PER_READ = 500
 _RELEASES_AT_ONCE = 200
@@ -140,16 +140,11 @@ class JobQueue:
     def release_held(self) -> None:
         """Queue the held jobs whose input is ready. Those whose input never will be are queued too, and fail."""
         maker = JOBS.alias("maker")
-        waiting = [
-            sa.exists().where(
-                table.c.id == JOBS.c.source_id,
-                ~table.c.ready,
-                table.c.job_id == maker.c.id,
-                maker.c.status.in_(("queued", "running")),
-            )
-            for table in (self._catalogue.models.rows.table, ENSEMBLES)
+        working = sa.exists().where(maker.c.status.in_(("queued", "running")))
+        waiting = [working.where(maker.c.scan_id == JOBS.c.id)] + [
+            working.where(table.c.id == JOBS.c.source_id, ~table.c.ready, table.c.job_id == maker.c.id)
+            for table in (MODELS, ENSEMBLES)
         ]
-        waiting.append(sa.exists().where(maker.c.scan_id == JOBS.c.id, maker.c.status.in_(("queued", "running"))))
         free = sa.select(JOBS.c.id).where(HELD, ~sa.or_(*waiting)).order_by(JOBS.c.created_at).limit(_RELEASES_AT_ONCE)
         with self._catalogue.engine.connect() as connection:
             for job_id in connection.scalars(free).all():

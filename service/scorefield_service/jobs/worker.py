@@ -91,7 +91,6 @@ class Worker:
                 "name": APPLICATION,
                 "application_version": APPLICATION_VERSION,
                 "executor_id": self._registry.executor,
-                "system_database_url": self._catalogue.database.url,
                 "system_database_engine": self._catalogue.engine,
                 "serializer": DBOSPortableJSONSerializer(),
                 "log_level": "ERROR",
@@ -132,13 +131,12 @@ class Worker:
         """Queue again the jobs that dead workers were running, and the workflows that DBOS had handed to them."""
         running = self._catalogue.jobs.where(JOBS.c.status == "running", JOBS.c.turn.is_not(None))
         taken = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
-        present = self._registry.executors()  # read last, since a worker joins before it takes anything
+        present = self._registry.executors()  # read last, since a worker registers before it takes anything
         for job in running:
             if job["executor"] not in present:
                 with suppress(LeaseLostError):
                     Lease(self._catalogue, self._queue.dispatcher, job).count_crash(self._settings.max_crashes)
-        if absent := {str(turn.executor_id) for turn in taken} - present:
-            DBOS.recover_workflows(sorted(absent))
+        DBOS.recover_workflows(sorted({str(workflow.executor_id) for workflow in taken} - present))
 
     def _job_is_stuck(self) -> bool:
         lease = self._runner.lease

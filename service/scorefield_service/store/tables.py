@@ -1,4 +1,4 @@
-"""The catalogue's tables. A change here needs a migration in `migrations/versions`."""
+"""These are the catalogue's tables. A change here needs a migration in `migrations/versions`."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -69,7 +69,7 @@ sa.Index("ix_jobs_waiting", JOBS.c.status, JOBS.c.seconds)
 sa.Index("ix_jobs_held", JOBS.c.status, JOBS.c.turn)
 ACTIVE = JOBS.c.status.in_(("queued", "running"))
 HELD = ACTIVE & JOBS.c.turn.is_(None)
-"""Waiting for other jobs. That is `queued`, but for a scan, which is `running` once one of its runs is."""
+"""A held job waits for other jobs. It is `queued`, except that a scan is `running` once one of its runs is."""
 
 EVENTS = sa.Table(
     "events",
