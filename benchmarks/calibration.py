@@ -17,8 +17,8 @@ import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import Ensemble, Measured, Theory
 from scorefield.analysis.estimates import z_score
-from scorefield.diffusion.flow import Flow
-from scorefield.diffusion.sampling import noise_for
+from scorefield.models.flow import Flow
+from scorefield.samplers.draws import noise_for
 
 Numbers = dict[str, Measured]
 RUNS_PER_MODEL = 25
@@ -73,8 +73,10 @@ def truth_with_free_energy(theory: Theory) -> Numbers:
 def free_energy_past_rounding(model: scorefield.Model) -> Measured:
     """In double precision, and in four times the usual steps."""
     flow, theory, size = Flow(model.diffusion.double(), 64), model.theory, 1000
-    noises = (noise_for(model, 1, start, start + size) for start in range(0, TRUTH_SAMPLES // 4, size))
-    log_weights = torch.cat([flow.weigh(torch.from_numpy(noise).to(model.diffusion.variances))[1] for noise in noises])
+    noises = (
+        noise_for("truth", 1, start, start + size, "flow", theory.shape) for start in range(0, TRUTH_SAMPLES // 4, size)
+    )
+    log_weights = torch.cat([flow.weigh(noise.to(model.diffusion.variances))[1] for noise in noises])
     log_z = float(log_weights.logsumexp(0)) - math.log(len(log_weights))
     error = float((log_weights - log_z).exp().std()) / math.sqrt(len(log_weights))
     return Measured(value=-log_z / theory.volume, error=error / theory.volume)

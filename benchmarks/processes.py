@@ -30,13 +30,13 @@ def wait_until(condition: Callable[[], object], what: str = "the condition") -> 
 class Command:
     """A `scorefield` process in a session of its own, as a shell would start it, with its output in a file.
 
-    Keyword arguments become `SCOREFIELD_*` variables.
+    Other keyword arguments than `module` become `SCOREFIELD_*` variables.
     """
 
-    def __init__(self, log: Path, *arguments: object, **settings: object) -> None:
+    def __init__(self, log: Path, *arguments: object, module: str = "scorefield_service", **settings: object) -> None:
         self.log = log
         variables = {f"SCOREFIELD_{name.upper()}": str(value) for name, value in settings.items() if value is not None}
-        command = [sys.executable, "-m", "scorefield_service", *map(str, arguments)]
+        command = [sys.executable, "-m", module, *map(str, arguments)]
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 command, stdout=output, stderr=output, env=os.environ | variables, start_new_session=True

@@ -9,7 +9,12 @@ def action(theory, fields):
     """S of fields (N, *shape), straight from its definition."""
     axes = tuple(range(1, fields.ndim))
     hopping = sum(fields * np.roll(fields, -1, axis) for axis in axes)
-    return (-2 * theory.kappa * hopping + (1 - 2 * theory.lambda_) * fields**2 + theory.lambda_ * fields**4).sum(axes)
+    return (-2 * theory.kappa * hopping + site_potential(theory, fields)).sum(axes)
+
+
+def site_potential(theory, values):
+    further = sum(coefficient * values**power for power, coefficient in theory.terms.items())
+    return (1 - 2 * theory.lambda_) * values**2 + theory.lambda_ * values**4 + further - theory.external_field * values
 
 
 def free_variances(theory):
@@ -39,18 +44,18 @@ def quadrature(theory, reach=3.6, points=36):
     """Every observable on a lattice of up to four sites, by the trapezoidal rule on each."""
     # Each site has its own offset, so that m takes values on a fine grid, and the kink of |m| costs little.
     step, volume = 2 * reach / (points - 1), theory.volume
-    totals = np.zeros(6)
+    totals = np.zeros(7)
     for offset in np.arange(8) / 8:
         grids = [np.linspace(-reach, reach, points) + (site == 0) * offset * step for site in range(volume)]
         fields = np.stack(np.meshgrid(*grids), -1).reshape(-1, volume)
         actions, mean = action(theory, fields.reshape(-1, *theory.shape)), fields.mean(1)
-        columns = [np.ones_like(mean), np.abs(mean), mean**2, mean**4, actions / volume, (fields**2).mean(1)]
+        columns = [np.ones_like(mean), mean, np.abs(mean), mean**2, mean**4, actions / volume, (fields**2).mean(1)]
         totals += np.stack(columns) @ np.exp(-actions) * step**volume / 8
-    absolute, second, fourth, action_density, phi_squared = totals[1:] / totals[0]
+    first, absolute, second, fourth, action_density, phi_squared = totals[1:] / totals[0]
     return {
-        "magnetization": 0.0,
+        "magnetization": first,
         "abs_magnetization": absolute,
-        "susceptibility": volume * second,
+        "susceptibility": volume * (second - first**2),
         "abs_susceptibility": volume * (second - absolute**2),
         "binder_cumulant": 1 - fourth / (3 * second**2),
         "action_density": action_density,
@@ -73,7 +78,7 @@ def ising_limit(theory):
 
 def _spectrum(theory):
     values, step = np.linspace(-7, 7, 400, retstep=True)
-    site = (1 - 2 * theory.lambda_) * values**2 + theory.lambda_ * values**4
+    site = site_potential(theory, values)
     matrix = step * np.exp(2 * theory.kappa * np.outer(values, values) - np.add.outer(site, site) / 2)
     return values, *np.linalg.eigh(matrix)
 
@@ -85,14 +90,16 @@ def walls(theory):
 
 
 def transfer_matrix(theory):
-    """The susceptibility, ⟨φ²⟩ and free energy of a one-dimensional lattice of any length."""
+    """The magnetization, susceptibility, ⟨φ²⟩ and free energy of a one-dimensional lattice of any length."""
     (length,) = theory.shape
     values, eigenvalues, states = _spectrum(theory)
     ratios, field = eigenvalues / eigenvalues[-1], states.T * values @ states
     trace = (ratios**length).sum()
     correlations = [ratios ** (length - distance) @ field**2 @ ratios**distance / trace for distance in range(length)]
+    mean = ratios**length @ field.diagonal() / trace
     return {
-        "susceptibility": sum(correlations),
+        "magnetization": mean,
+        "susceptibility": sum(correlations) - length * mean**2,
         "phi_squared": correlations[0],
         "free_energy_density": -np.log(eigenvalues[-1]) - np.log(trace) / length,
     }

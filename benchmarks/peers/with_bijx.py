@@ -17,8 +17,8 @@ from flax import nnx
 from benchmarks.peers.in_jax import Compiler, action, measure
 from benchmarks.peers.outcome import Outcome, critical, reweighted, worst_z
 from scorefield import Theory
+from scorefield.actions.registry import action_of
 from scorefield.analysis.weights import effective_share, relative_weights
-from scorefield.physics.action import Action
 
 BATCHES = (8, 32, 128, 512)
 """Sampling takes the fastest."""
@@ -26,7 +26,7 @@ BATCHES = (8, 32, 128, 512)
 
 class Flow(nnx.Module):
     def __init__(self, theory: Theory, kernel: int, features: int, steps: int, seed: int) -> None:
-        variances = Action(theory, torch.device("cpu")).gaussian_variances.numpy()[:, : theory.shape[1] // 2 + 1]
+        variances = action_of(theory, torch.device("cpu")).gaussian_variances.numpy()[:, : theory.shape[1] // 2 + 1]
         levels, self.shell = np.unique(np.log(variances).round(6), return_inverse=True)
         self.shell, self.log_scale = tuple(map(tuple, self.shell.tolist())), nnx.Param(jnp.array(levels / 2))
         field = bijx.ConvVF.build(

@@ -8,23 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.specs.records import EnsembleHeader
+from scorefield.theories.base import LatticeTheory
 
 INDEPENDENT = -1
 """The chain number of an independent draw."""
-
-MEASUREMENTS = (
-    "magnetization",
-    "action_density",
-    "phi_squared",
-    "hopping",
-    "virial",
-    "zero_mode_virial",
-    "lowest_mode",
-)
-"""The single numbers that are measured on each configuration; `scorefield.physics.measurements` has the formulas."""
-
-FURTHEST_DISTANCE = 128
-"""Of the two-point function."""
 
 _NAMING_CONFIGURATIONS = 32
 
@@ -32,20 +19,23 @@ Floats = NDArray[np.float64]
 Records = NDArray[np.void]
 
 
-def distances(shape: tuple[int, ...]) -> int:
-    """How many values the two-point function has, from the distance 0 on."""
-    return 1 + min(max(shape) // 2, FURTHEST_DISTANCE)
-
-
-def summary_dtype(shape: tuple[int, ...]) -> np.dtype[np.void]:
+def summary_dtype(theory: LatticeTheory) -> np.dtype[np.void]:
     """All that analysis needs of one configuration."""
-    numbers = [(name, "<f8") for name in MEASUREMENTS]
-    return np.dtype([("log_weight", "<f8"), ("chain", "<i4"), *numbers, ("two_point", "<f4", (distances(shape),))])
+    numbers = [(name, "<f8") for name in theory.measurements]
+    return np.dtype([("log_weight", "<f8"), ("chain", "<i4"), *numbers, ("two_point", "<f4", (theory.distances,))])
 
 
-def configuration_dtype(shape: tuple[int, ...]) -> np.dtype[np.void]:
+def summarise(theory: LatticeTheory, fields: NDArray[np.float32]) -> Records:
+    """The summary of fields (N, *shape) on the host, with log-weights and chain numbers of 0."""
+    summary = np.zeros(len(fields), summary_dtype(theory))
+    for name, values in theory.measure(fields.astype(np.float64), np).items():
+        summary[name] = values
+    return summary
+
+
+def configuration_dtype(field_shape: tuple[int, ...]) -> np.dtype[np.void]:
     """One configuration with what gives it meaning: its raw log-weight −S − ln q (0 in a chain) and its chain."""
-    return np.dtype([("field", "<f4", shape), ("log_weight", "<f8"), ("chain", "<i4")])
+    return np.dtype([("field", "<f4", field_shape), ("log_weight", "<f8"), ("chain", "<i4")])
 
 
 def pack_configurations(fields: NDArray[np.float32], log_weight: Floats, chain: NDArray[np.int32]) -> Records:
@@ -71,9 +61,9 @@ class Batch:
     """Consecutive configurations, fresh from a sampler."""
 
     fields: NDArray[np.float32]
-    """(N, *shape)."""
+    """The fields, (N, *shape)."""
     summary: Records
-    """(N,) of `summary_dtype`."""
+    """The `log_weight`, `chain` and measurements of each, (N,)."""
 
     def __len__(self) -> int:
         return len(self.fields)
@@ -89,7 +79,7 @@ class Ensemble:
 
     header: EnsembleHeader
     summary: Records
-    """(N,) of `summary_dtype`. Chains may be interleaved, each in its own order."""
+    """The `log_weight`, `chain` and measurements of each, (N,). Chains may be interleaved, each in its own order."""
     path: Path | None = None
 
     def __len__(self) -> int:

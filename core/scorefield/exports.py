@@ -14,31 +14,49 @@ from scorefield.analysis.averages import Averages
 from scorefield.analysis.estimates import estimate
 from scorefield.analysis.observables import observables, two_point
 from scorefield.analysis.reweighting import reweighted
-from scorefield.analysis.symmetry import with_both_signs
+from scorefield.analysis.symmetry import with_both_vacua
 from scorefield.ensemble import Ensemble, origin
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, atomic_path, check_not_input
-from scorefield.specs.records import DrawRecord, ImportRecord
-from scorefield.specs.theory import Theory
+from scorefield.files.ensemble_file import as_ensemble
+from scorefield.specs.records import DrawRecord, ImportRecord, ProposalRecord
+from scorefield.theories.base import LatticeTheory
 
 if TYPE_CHECKING:
     from pyerrors import Corr, Obs
 
 _MOST_NUMBERS = 2 * 10**7
-"""In a file for pyerrors, which holds them all as Python objects."""
+"""The most in a file for pyerrors, which holds them all as Python objects."""
 _NUMBERS_BESIDE_THE_TWO_POINT = 9
 
 
 def export_pyerrors(
-    ensemble: Ensemble, path: FilePath, *, reweight_to: float | None = None, overwrite: bool = False
+    ensemble: Ensemble | FilePath, path: FilePath, *, reweight_to: float | None = None, overwrite: bool = False
 ) -> None:
-    """Write the observables and the two-point function, each tagged with its name, as a `.json.gz` for pyerrors."""
+    """Write the observables and the two-point function, each tagged with its name, for pyerrors' `load_json`.
+
+    Args:
+        ensemble: An ensemble, or the path of its file.
+        path: The `.json.gz` file to write.
+        reweight_to: A nearby κ to give the observables at.
+        overwrite: Whether the file may replace another.
+
+    Raises:
+        InputError: If the ensemble cannot be read, has no observables or is too large, or the file cannot be written.
+
+    Example:
+        >>> from pyerrors.input.json import load_json
+        >>> scorefield.export_pyerrors("hmc.h5", "hmc.json.gz")
+        >>> load_json("hmc.json.gz", verbose=False)[0].tag
+        'magnetization'
+    """
+    ensemble = as_ensemble(ensemble)
     check_not_input([path], ensemble.path)
     with atomic_path(path, overwrite) as partial:
         partial.write_bytes(pyerrors_bytes(ensemble, reweight_to))
 
 
-def check_fits_pyerrors(theory: Theory, samples: int) -> None:
+def check_fits_pyerrors(theory: LatticeTheory, samples: int) -> None:
     if samples > (most := _MOST_NUMBERS // (_NUMBERS_BESIDE_THE_TWO_POINT + max(theory.shape))):
         raise InputError(f"an export for pyerrors takes up to {most:,} configurations of this lattice: export CSV")
 
@@ -51,14 +69,14 @@ def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> byte
     result = estimate(ensemble, reweight_to=reweight_to, with_curves=False)
     if not result.numbers:
         raise InputError(f"there are no observables to export. {' '.join(result.problems)}")
-    target, record = reweighted(with_both_signs(ensemble), reweight_to), ensemble.header.sampler
-    mean, name = Averages.of(target.summary), _ensemble_name(ensemble)
+    mean = Averages.of(reweighted(with_both_vacua(ensemble), reweight_to))
+    name, record = _ensemble_name(ensemble), ensemble.header.sampler
     numbers = _configuration_numbers(mean.replicas, record.discarded if isinstance(record, ImportRecord) else 0)
-    found = {key: _as_one_replica(value, name, numbers) for key, value in observables(target, mean).items()}
-    if isinstance(record, DrawRecord):
+    found = {key: _as_one_replica(value, name, numbers) for key, value in observables(mean).items()}
+    if isinstance(record, ProposalRecord):
         value, bias = result.numbers["free_energy_density"].value, record.log_weight_bias
         found["free_energy_density"] = _free_energy_density(value, mean, bias, result.theory.volume, name)
-    slices = [_as_one_replica(each, name, numbers) for each in two_point(target.summary, mean)]
+    slices = [_as_one_replica(each, name, numbers) for each in two_point(mean)]
     found["two_point"] = _over_one_period(slices, max(result.theory.shape))
     for key, value in found.items():
         value.tag = key if result.reliable else f"unchecked_{key}"

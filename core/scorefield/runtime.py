@@ -14,7 +14,7 @@ from scorefield.errors import InputError
 
 Device = str | torch.device | None
 State = dict[str, Any]
-"""All that an iteration needs to go on, as tensors and what JSON can hold. It is valid until the next `advance`."""
+"""All that a run needs to go on, as tensors and what JSON can hold. It is valid until the next `advance`."""
 _SITES_PER_THREAD = 2**14
 _MOST_BATCHES_AT_ONCE = 8
 """Past this, they would only wait for the interpreter's lock."""

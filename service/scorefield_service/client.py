@@ -28,9 +28,9 @@ from scorefield.ensemble import Records, configuration_dtype
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.specs.results import Estimate, OnProgress
-from scorefield.specs.theory import Theory
+from scorefield.theories.base import LatticeTheory
 from scorefield_service import own_token
-from scorefield_service.schemas import AnySpec, EnsembleEntry, Job, ModelEntry, Page, Problem, Status, WorkerEntry
+from scorefield_service.schemas import EnsembleEntry, Job, JobSpec, ModelEntry, Page, Problem, Status, WorkerEntry
 from scorefield_service.settings import ClientSettings
 
 _SECONDS_BETWEEN_TRIES = 0.5
@@ -84,7 +84,7 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def submit(self, spec: AnySpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
+    def submit(self, spec: JobSpec | Mapping[str, Any], *, idempotency_key: str | None = None) -> Job:
         """Queue a job, exactly once however often the request has to be repeated."""
         key = quote(idempotency_key or str(uuid.uuid4()), safe=string.punctuation)
         headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
@@ -134,7 +134,7 @@ class Client:
     def batches(self, ensemble_id: str, *, offset: int = 0, limit: int | None = None) -> Iterator[Records]:
         """Arrays of records with `field`, `log_weight` and `chain`, as they are made: each once, and in order."""
         entry, path = self.ensemble(ensemble_id), _path("ensembles", ensemble_id) + "/configurations"
-        dtype, stop = configuration_dtype(entry.theory.shape), entry.samples if limit is None else offset + limit
+        dtype, stop = configuration_dtype(entry.theory.field_shape), entry.samples if limit is None else offset + limit
         tries = _Tries(self)
         while True:
             with (
@@ -170,10 +170,11 @@ class Client:
     def upload_model(self, path: FilePath) -> ModelEntry:
         return self._parse(ModelEntry, self._upload("/v1/models", Path(path)))
 
-    def upload_ensemble(self, path: FilePath, theory: Theory | None = None, **layout: str | int) -> EnsembleEntry:
+    def upload_ensemble(
+        self, path: FilePath, theory: LatticeTheory | None = None, **layout: str | int
+    ) -> EnsembleEntry:
         """Another program's file needs its theory, and takes the other arguments of `scorefield.import_ensemble`."""
-        spelled = {"shape": "x".join(map(str, theory.shape)), "field": theory.own_field} if theory else {}
-        query = (theory.model_dump() if theory else {}) | spelled | layout
+        query = ({"theory": theory.model_dump_json(), "field": theory.own_field} if theory else {}) | layout
         return self._parse(EnsembleEntry, self._upload(f"/v1/ensembles?{urlencode(query)}", Path(path)))
 
     def delete_model(self, model_id: str) -> None:

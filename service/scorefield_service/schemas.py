@@ -1,84 +1,55 @@
 """Jobs, models, ensembles and workers as the API shows them. A job's body is the library's settings plus a `kind`."""
 
+import operator
 from datetime import datetime
-from typing import Annotated, Generic, Literal, Self, TypeVar
+from functools import reduce
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar, cast
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, create_model, model_validator
 
+from scorefield.runs.kinds import KINDS, Input, Kind
 from scorefield.specs.base import NOT_BOOLEAN, Spec
-from scorefield.specs.records import Method, Sampler, TrainingRecord
+from scorefield.specs.recipe import Recipe
+from scorefield.specs.records import TrainingRecord
 from scorefield.specs.results import Estimate, Progress, Study
-from scorefield.specs.scan import Scan, ScanSettings
-from scorefield.specs.settings import (
-    ChainSettings,
-    FreeEnergySettings,
-    HmcSettings,
-    SampleSettings,
-    Seeded,
-    StudySettings,
-    TrainSettings,
-)
-from scorefield.specs.theory import Theory
+from scorefield.specs.scan import Scan
+from scorefield.specs.settings import Seeded
+from scorefield.theories.registry import AnyTheory
 
 Id = Annotated[str, Field(min_length=1, max_length=100)]
 
+_ID_FIELDS: dict[Input, tuple[str, Any, Any]] = {
+    "model": ("model_id", Id, Field(description="The model to draw from. If it is still training, the job waits.")),
+    "ensemble": ("ensemble_id", Id | None, Field(None, description="The data of a `d-` target.")),
+    "init": ("init_model_id", Id | None, Field(None, description="A model to start from, best of a nearby theory.")),
+}
 
-class Trains(TrainSettings):
-    """Training as a job, where its input is named by an id."""
 
-    ensemble_id: Id | None = None
-    """The data of a `d-` target."""
-    init_model_id: Id | None = None
-    """A model to start from, best of a smaller lattice or a nearby κ."""
+class JobSpec(Seeded):
+    """The body of any job."""
+
+    kind: str
+
+    @property
+    def input_ids(self) -> dict[Input, str]:
+        """The id of the stored model or ensemble that the job reads, if there is one."""
+        return {name: each for name, (field, *_) in _ID_FIELDS.items() if (each := getattr(self, field, None))}
+
+    @property
+    def settings(self) -> Seeded:
+        """The library's own settings."""
+        return self.part(KINDS[self.kind].settings)
 
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:
-        if self.ensemble_id and self.init_model_id:
+        if len(self.input_ids) > 1:
             raise ValueError("a job reads one stored input: give ensemble_id or init_model_id, and not both")
-        self.check_ensemble(given=self.ensemble_id is not None)
+        if isinstance(self, Recipe):
+            self.check_ensemble(given="ensemble" in self.input_ids)
         return self
 
 
-class StudySpec(Trains, StudySettings):
-    """Train, sample, run HMC, and compare."""
-
-    kind: Literal["study"]
-
-
-class TrainSpec(Trains):
-    """Train a model."""
-
-    kind: Literal["train"]
-
-
-class HmcSpec(HmcSettings):
-    """Make a reference ensemble."""
-
-    kind: Literal["hmc"]
-    plain: StrictBool = Field(default=False, description=HmcSettings.model_fields["plain"].description)
-
-
-class SampleSpec(SampleSettings):
-    """Draw weighted configurations. If the model is still training, the job waits for it."""
-
-    kind: Literal["sample"]
-    model_id: Id
-
-
-class ChainSpec(ChainSettings):
-    """Make unweighted configurations by a Markov chain from a model, which the job waits for."""
-
-    kind: Literal["chain"]
-    model_id: Id
-
-
-class ScanSpec(ScanSettings):
-    """Curves in κ and their Binder crossings. Each run is a job of its own, so all workers share them."""
-
-    kind: Literal["scan"]
-
-
-class EstimateSpec(Seeded):
+class EstimateSpec(JobSpec):
     """Analyse an ensemble, and store the estimate with it. Nothing in this is random."""
 
     kind: Literal["estimate"]
@@ -87,14 +58,25 @@ class EstimateSpec(Seeded):
     """A nearby κ to estimate at. Such an estimate stays with the job."""
 
 
-class FreeEnergySpec(FreeEnergySettings):
-    """The free energy by thermodynamic integration."""
+def _spec_of(kind: Kind) -> type[JobSpec]:
+    """A kind's settings, with its name and the ids of its inputs. In JSON, only true and false are booleans."""
+    fields: dict[str, Any] = {_ID_FIELDS[name][0]: _ID_FIELDS[name][1:] for name in kind.reads}
+    fields |= {
+        name: (StrictBool, Field(field.default, description=field.description))
+        for name, field in kind.settings.model_fields.items()
+        if field.annotation is bool
+    }
+    fields["kind"] = (Literal[kind.name], ...)
+    title, bases = f"{kind.name.title().replace('_', '')}Spec", (kind.settings, JobSpec)
+    return cast(type[JobSpec], create_model(title, __base__=bases, __doc__=kind.summary, **fields))
 
-    kind: Literal["free_energy"]
 
-
-AnySpec = StudySpec | TrainSpec | HmcSpec | SampleSpec | ChainSpec | EstimateSpec | FreeEnergySpec | ScanSpec
-JobSpec = Annotated[AnySpec, Field(discriminator="kind")]
+SPECS = {name: _spec_of(kind) for name, kind in KINDS.items()} | {"estimate": EstimateSpec}
+if TYPE_CHECKING:
+    AnySpec = JobSpec
+    KindName = str
+else:
+    AnySpec, KindName = reduce(operator.or_, SPECS.values()), Literal[*SPECS]
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -104,9 +86,9 @@ class Products(Spec):
 
     model_id: str | None = None
     ensemble_id: str | None = None
-    ensemble_ids: dict[Sampler, str] | None = None
+    ensemble_ids: dict[str, str] | None = None
     job_ids: list[str] | None = None
-    """Of a scan: for each of its runs, the job that makes the ensemble."""
+    """For each run of a scan, the job that makes the ensemble."""
 
     @property
     def all_ensemble_ids(self) -> list[str]:
@@ -117,11 +99,11 @@ class Job(Products):
     """A job whose estimate is unreliable has still succeeded: look at `result.reliable`."""
 
     id: str
-    kind: Literal["study", "train", "hmc", "sample", "chain", "estimate", "free_energy", "scan"]
+    kind: KindName
     scan_id: str | None = None
     """The scan that this job is part of."""
     status: Status
-    spec: JobSpec
+    spec: Annotated[AnySpec, Field(discriminator="kind")]
     progress: Progress | None
     result: Study | Scan | Estimate | TrainingRecord | None
     """What the matching command prints with `--json`."""
@@ -139,7 +121,7 @@ class Entry(Spec):
     id: str
     job_id: str | None
     """The job that makes it; absent for an upload."""
-    theory: Theory
+    theory: AnyTheory
     ready: bool
     """Whether its file is complete."""
     created_at: datetime
@@ -154,7 +136,7 @@ class ModelEntry(Entry):
 class EnsembleEntry(Entry):
     """An ensemble in the catalogue."""
 
-    method: Method
+    method: str
     samples: int
     available: int
     """How many of them can be streamed now."""

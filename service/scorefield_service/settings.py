@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from scorefield.errors import InputError, describe_invalid
 from scorefield.specs.settings import MAX_SAMPLES
-from scorefield.specs.theory import MAX_SITES
+from scorefield.theories.base import MAX_SITES
 
 
 def _whole_size(given: Any) -> Any:

@@ -35,7 +35,7 @@ HMC = HmcRecord(
 
 
 def ensemble_of(values, record, chain=INDEPENDENT, log_weight=0.0, theory=THEORY):
-    summary = np.zeros(len(values), summary_dtype(theory.shape))
+    summary = np.zeros(len(values), summary_dtype(theory))
     summary["magnetization"], summary["chain"], summary["log_weight"] = values, chain, log_weight
     summary["action_density"] = values**2 / 2
     summary["phi_squared"] = summary["virial"] = summary["zero_mode_virial"] = values**2

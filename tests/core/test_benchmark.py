@@ -7,9 +7,9 @@ import torch
 
 import scorefield
 from scorefield import InputError, NumericalError
-from scorefield.benchmark import categorical, lattice, learned, oracle
-from scorefield.benchmark.metrics import excess_denoising_error, sliced_wasserstein, total_variation
-from scorefield.benchmark.targets import target
+from scorefield.experiments.benchmark import categorical, lattice, learned, oracle
+from scorefield.experiments.benchmark.metrics import excess_denoising_error, sliced_wasserstein, total_variation
+from scorefield.experiments.benchmark.targets import target
 from scorefield.specs.benchmark import CaseResult
 from scorefield.specs.parts import Scheme
 from tests.theories import CPU, normal

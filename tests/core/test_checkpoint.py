@@ -1,4 +1,4 @@
-"""An iteration that is rebuilt from its checkpoint, again and again, against one that was never interrupted."""
+"""A run that is rebuilt from its checkpoint, again and again, against one that was never interrupted."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scorefield
-from scorefield.checkpoint import encode_checkpoint, read_checkpoint
-from scorefield.diffusion.sampling import SamplingRun
-from scorefield.diffusion.training import Training
-from scorefield.hmc.run import HmcRun
+from scorefield.files.unfinished import Unfinished
+from scorefield.models.training import Training
+from scorefield.runs import starts
+from scorefield.runs.checkpoint import Checkpoint, encode_checkpoint, read_checkpoint
 from scorefield.specs.settings import HmcSettings, SampleSettings, TrainSettings
 from tests.theories import CRITICAL
 
@@ -31,7 +31,7 @@ def interrupted(build, device, file, every):
 def assert_same_ensemble(run, batches, whole, fields):
     assert np.array_equal(np.concatenate([batch.fields for batch in batches]), np.concatenate(fields))
     assert np.array_equal(np.concatenate([batch.summary for batch in batches]), whole.summary)
-    assert run.header.sampler.model_dump(exclude=TIMES) == whole.header.sampler.model_dump(exclude=TIMES)
+    assert run.finish().sampler.model_dump(exclude=TIMES) == whole.header.sampler.model_dump(exclude=TIMES)
 
 
 @pytest.mark.parametrize(
@@ -65,22 +65,29 @@ def test_hmc_goes_on_exactly(tmp_path_factory, shape, lambda_, plain, every):
     chosen = HmcSettings(theory=theory, samples=201, plain=plain, seed=every)
     whole = scorefield.run_hmc(**dict(chosen), device=cpu, on_batch=lambda batch: fields.append(batch.fields))
     file = tmp_path_factory.mktemp("hmc") / "checkpoint"
-    assert_same_ensemble(*interrupted(lambda: HmcRun(chosen, cpu), cpu, file, every), whole, fields)
+    assert_same_ensemble(*interrupted(lambda: starts.hmc(chosen, starts.Inputs(cpu)), cpu, file, every), whole, fields)
 
 
 def test_sampling_goes_on_exactly(model, tmp_path):
     chosen, fields = SampleSettings(samples=5000, seed=1), []
     whole = scorefield.sample(model, 5000, seed=1, on_batch=lambda batch: fields.append(batch.fields))
-    resumed = interrupted(lambda: SamplingRun(model, chosen), torch.device("cpu"), tmp_path / "checkpoint", every=1)
+    resumed = interrupted(
+        lambda: starts.draws(chosen, starts.Inputs(model.device, model)),
+        torch.device("cpu"),
+        tmp_path / "checkpoint",
+        every=1,
+    )
     assert_same_ensemble(*resumed, whole, fields)
 
 
-def test_an_earlier_releases_checkpoint_is_refused(tmp_path):
-    (tmp_path / "checkpoint").write_bytes(
-        encode_checkpoint({}).replace(b'"format_version":"3"', b'"format_version":"2"')
-    )
-    with pytest.raises(scorefield.InputError, match="earlier release"):
-        read_checkpoint(tmp_path / "checkpoint", torch.device("cpu"))
+def test_work_with_an_earlier_releases_checkpoint_starts_again_without_its_configurations(tmp_path):
+    (staging := tmp_path / "staging").mkdir()
+    workspace, cpu = Unfinished(tmp_path, CRITICAL), torch.device("cpu")
+    workspace.checkpoint.write_bytes(encode_checkpoint({}).replace(b'"format_version":"4"', b'"format_version":"3"'))
+    workspace.segment(50).write_bytes(b"of another run")
+    checkpoint = Checkpoint(workspace, staging, "start again")
+    checkpoint.restore(run := starts.hmc(HmcSettings(theory=CRITICAL), starts.Inputs(cpu)), cpu)
+    assert (checkpoint.configurations, run.progress.completed, workspace.segment(50).exists()) == (0, 0, False)
 
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):
@@ -110,4 +117,6 @@ def test_hmc_with_cluster_updates_goes_on_exactly(tmp_path):
     chosen = HmcSettings(theory=scorefield.Theory(shape=(40,), kappa=0.8, lambda_=0.1), samples=201, seed=1)
     whole = scorefield.run_hmc(**dict(chosen), device=cpu, on_batch=lambda batch: fields.append(batch.fields))
     assert whole.header.sampler.clusters
-    assert_same_ensemble(*interrupted(lambda: HmcRun(chosen, cpu), cpu, tmp_path / "checkpoint", 30), whole, fields)
+    assert_same_ensemble(
+        *interrupted(lambda: starts.hmc(chosen, starts.Inputs(cpu)), cpu, tmp_path / "checkpoint", 30), whole, fields
+    )

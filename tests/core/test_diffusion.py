@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, NumericalError, Theory
-from scorefield.diffusion import score, step_control
-from scorefield.diffusion.annealing import Annealing
-from scorefield.diffusion.flow import Flow
-from scorefield.diffusion.sampling import noise_for
+from scorefield.models import score, step_control
+from scorefield.models.flow import Flow
+from scorefield.models.learning_rate import RateSchedule
+from scorefield.samplers.draws import noise_for
 from scorefield.specs.parts import Scheme
 from tests import exact
 from tests.theories import CRITICAL, FREE, TINY
@@ -72,7 +72,9 @@ def test_the_chosen_steps_keep_the_bias_under_a_quarter_of_the_error(model):
     samples = 20_000
     ensemble = scorefield.sample(model, samples, seed=1)
     record, log_weights = ensemble.header.sampler, torch.from_numpy(ensemble.summary["log_weight"].copy())
-    _, finer = Flow(model.diffusion, 4 * record.steps).weigh(torch.from_numpy(noise_for(model, 1, 0, samples)))
+    _, finer = Flow(model.diffusion, 4 * record.steps).weigh(
+        noise_for(model.fingerprint, 1, 0, samples, "flow", (4, 4))
+    )
     bias = abs(log_weights.logsumexp(0) - finer.logsumexp(0))
     assert bias < record.log_weight_bias
     assert bias < math.sqrt((1 / scorefield.estimate(ensemble).ess - 1) / samples) / 4
@@ -100,8 +102,9 @@ def test_log_density_recovers_the_weights_of_the_draws(model):
 
 
 @given(st.integers(0, 3000), st.integers(1, 2000))
-def test_a_draws_noise_depends_only_on_its_index(model, start, count):
-    assert np.array_equal(noise_for(model, 7, start, start + count), noise_for(model, 7, 0, 5000)[start:][:count])
+def test_a_draws_noise_depends_only_on_its_index(start, count):
+    some, whole = (noise_for("a model", 7, *ends, "flow", (4, 4)) for ends in ((start, start + count), (0, 5000)))
+    assert torch.equal(some, whole[start:][:count])
 
 
 def test_the_batch_size_changes_draws_only_by_rounding(model, monkeypatch):
@@ -146,7 +149,7 @@ def test_training_works_inside_no_grad():
 
 
 def rates(updates=None, max_seconds=None, ess=0.5, most=math.inf):
-    plan, seen = Annealing(lambda _: 0.004, updates, max_seconds, cap=2400, most=most), []
+    plan, seen = RateSchedule(lambda _: 0.004, updates, max_seconds, cap=2400, most=most), []
     while not plan.done:
         seen.append(plan.learning_rate)
         plan.count_update(ess, 2 * len(seen) * 0.01)
@@ -170,7 +173,7 @@ def test_every_ending_is_annealed_as_a_fixed_length_would_be(settings, updates, 
 
 
 def test_a_diverged_training_is_an_error_and_writes_nothing(monkeypatch, tmp_path):
-    monkeypatch.setattr(Annealing, "learning_rate", 1e12)
+    monkeypatch.setattr(RateSchedule, "learning_rate", 1e12)
     with pytest.raises(NumericalError, match="diverged"):
         scorefield.train(CRITICAL, updates=60, seed=1, out=tmp_path / "model.safetensors")
     assert not list(tmp_path.iterdir())

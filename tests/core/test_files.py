@@ -16,10 +16,9 @@ from safetensors import safe_open
 
 import scorefield
 from scorefield import InputError, Theory
-from scorefield.ensemble import MEASUREMENTS
+from scorefield.ensemble import summarise
 from scorefield.files.ensemble_file import verify_ensemble
 from scorefield.files.model_file import read_model
-from scorefield.physics.measurements import summarise
 from tests import exact
 from tests.theories import CRITICAL
 
@@ -57,7 +56,7 @@ def test_a_stored_ensemble_gives_the_same_fields_and_estimate(model, tmp_path):
 def test_a_stored_ensemble_has_every_measurement_of_its_fields(name):
     ensemble = scorefield.import_ensemble(STORED / name)
     fresh = summarise(ensemble.header.theory, scorefield.read_configurations(STORED / name)["field"])
-    for column in (*MEASUREMENTS, "two_point"):
+    for column in (*ensemble.header.theory.measurements, "two_point"):
         np.testing.assert_allclose(ensemble.summary[column], fresh[column], rtol=1e-6, atol=1e-9)
 
 

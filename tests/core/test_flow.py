@@ -1,30 +1,27 @@
 """The network, the flow and the prior, untrained: the density must be exact whatever the weights."""
 
-import dataclasses
 import math
-from unittest.mock import patch
 
 import pytest
 import torch
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scorefield import Theory
-from scorefield.diffusion.flow import Flow
-from scorefield.diffusion.prior import ZeroModePrior
-from scorefield.diffusion.score import Diffusion
-from scorefield.diffusion.spectral import Coefficients
-from scorefield.diffusion.target import blend
-from scorefield.physics.action import Action
+from scorefield.actions.registry import action_of
+from scorefield.models.flow import Flow
+from scorefield.models.prior import ZeroModePrior
+from scorefield.models.score import Diffusion
+from scorefield.models.target import blend
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import Architecture
-from tests.theories import CPU, normal, shapes, theories
+from tests.theories import CPU, normal, theories
 
 
 def random_diffusion(theory):
     """In float64, and far from the small weights that it starts with."""
     architecture = Architecture(sigma_min=0.05, sigma_max=10)
-    diffusion = Diffusion(Action(theory, CPU), architecture, torch.Generator().manual_seed(0)).double()
+    diffusion = Diffusion(action_of(theory, CPU), architecture, torch.Generator().manual_seed(0)).double()
     diffusion.requires_grad_(False)
     for number, parameter in enumerate(diffusion.parameters()):
         parameter += 0.02 * normal(*parameter.shape, seed=number)
@@ -43,28 +40,6 @@ def test_the_divergence_matches_autograd(theory, log_sigma):
     value, divergence = coefficients.with_divergence(modes)
     torch.testing.assert_close(value, coefficients(modes))
     torch.testing.assert_close(divergence.squeeze(), jacobian.reshape(theory.volume, -1).trace())
-
-
-@given(shapes, st.integers(1, 40), st.floats(-3, 2))
-@example((16, 16), 35, 0.0)
-@example((72, 78), 9, 0.0)
-@example((11, 8, 12), 1, 0.0)
-@settings(max_examples=30)
-def test_the_compiled_loop_matches_torch_in_double_precision(shape, count, log_sigma):
-    network = random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1)).network
-    level, modes = torch.tensor([log_sigma]), normal(1, count, *shape).float()
-    exact = network(level.double())
-    muted = {name: 0 * getattr(exact, name) for name in ("filter_linear", "zero_amplitude")}  # torch's part either way
-    exact = dataclasses.replace(exact, **muted, weight_in=4 * exact.weight_in)
-    single = Coefficients(
-        exact.lattice, *(getattr(exact, field.name).float() for field in dataclasses.fields(exact)[1:])
-    )
-    with patch("scorefield.diffusion.compiled._SMALLEST_VOLUME", 0), torch.no_grad():
-        assert single._plan
-        value, divergence = single.with_divergence(modes)
-    expected_value, expected_divergence = exact.with_divergence(modes.double())
-    assert (value - expected_value).abs().max() < 1e-5 * expected_value.abs().max()
-    assert (divergence - expected_divergence).abs().max() < 1e-5 * math.prod(shape) * exact._gain.abs().sum()
 
 
 def test_a_compiled_flow_gives_the_draws_and_densities_of_torchs():

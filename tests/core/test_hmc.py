@@ -11,11 +11,10 @@ from scipy import stats
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import Theory
-from scorefield.hmc.integrator import LEAPFROG, OMELYAN, PhasePoint
-from scorefield.hmc.kernel import Chains, Kernel
-from scorefield.hmc.warmup import _SLOW, Warmup, initial_chains, initial_kernel
-from scorefield.physics.action import Action
-from scorefield.physics.clusters import ClusterFlips
+from scorefield.actions.registry import action_of
+from scorefield.samplers.hmc.integrator import LEAPFROG, OMELYAN, PhasePoint
+from scorefield.samplers.hmc.transition import Chains, Transition
+from scorefield.samplers.hmc.warmup import _SLOW, Warmup, initial_transition
 from tests import exact
 from tests.theories import CPU, CRITICAL, FREE, TINY, normal, theories
 
@@ -27,7 +26,7 @@ def start_of(action):
 
 @given(theories, st.sampled_from([LEAPFROG, OMELYAN]))
 def test_integrators_are_reversible(theory, integrator):
-    action = Action(theory, CPU)
+    action = action_of(theory, CPU)
     start, mass = start_of(action), 1 + normal(*theory.shape, seed=2).square()
     end = integrator(action.mode_gradient, start, mass, 0.05, 10)
     back = integrator(action.mode_gradient, end._replace(momentum=-end.momentum), mass, 0.05, 10)
@@ -37,7 +36,7 @@ def test_integrators_are_reversible(theory, integrator):
 
 @pytest.mark.parametrize("integrator", [LEAPFROG, OMELYAN])
 def test_integrators_have_their_stated_order(integrator):
-    action = Action(FREE[1], CPU)
+    action = action_of(FREE[1], CPU)
     start, frequency = start_of(action), (action.quadratic / 2).sqrt()
     solution = start.position * frequency.cos() + start.momentum / (2 * frequency) * frequency.sin()
     coarse, fine = (
@@ -48,7 +47,7 @@ def test_integrators_have_their_stated_order(integrator):
 
 
 def test_chains_in_groups_are_independent_and_alike_with_any_number_of_threads(monkeypatch):
-    monkeypatch.setattr("scorefield.hmc.kernel._SITES_PER_GROUP", 64)
+    monkeypatch.setattr("scorefield.samplers.hmc.transition._SITES_PER_GROUP", 64)
     summaries = []
     for threads in (1, 3):
         monkeypatch.setattr("scorefield.runtime.batches_at_once", lambda _, threads=threads: threads)
@@ -59,13 +58,13 @@ def test_chains_in_groups_are_independent_and_alike_with_any_number_of_threads(m
     exact.assert_agrees(scorefield.estimate(ensemble), exact.free_field(FREE[1]))
 
 
-def assert_free_variances(kernel, theory, trajectories):
+def assert_free_variances(transition, theory, trajectories):
     """Start 4,000 chains at zero, and test every mode's variance at the end."""
-    generator, jitter = torch.Generator(kernel.mass.device).manual_seed(0), np.random.default_rng(0)
-    chains = Chains.at(kernel.action, torch.zeros(4000, *theory.shape, device=kernel.mass.device))
+    generator, jitter = torch.Generator(transition.mass.device).manual_seed(0), np.random.default_rng(0)
+    chains = Chains.at(transition.action, torch.zeros(4000, *theory.shape, device=transition.mass.device))
     for _ in range(trajectories):
-        chains, _ = kernel(chains, jitter.random(), generator)
-    fields = kernel.action.lattice.transform(chains.modes).cpu().numpy()
+        chains, _ = transition(chains, jitter.random(), generator)
+    fields = transition.action.lattice.transform(chains.modes).cpu().numpy()
     power = np.abs(np.fft.fftn(fields, axes=range(1, fields.ndim), norm="ortho")) ** 2
     z = (power.mean(0) - exact.free_variances(theory)) / power.std(0) * math.sqrt(len(power))
     assert np.abs(z).max() < 4
@@ -73,44 +72,44 @@ def assert_free_variances(kernel, theory, trajectories):
 
 @pytest.mark.parametrize("theory", FREE, ids=str)
 def test_every_free_mode_has_its_variance_under_any_mass(theory, device):
-    action = Action(theory, device)
+    action = action_of(theory, device)
     mass = action.quadratic.float() * (0.4 * normal(*theory.shape)).exp().float().to(device)
-    assert_free_variances(Kernel(action, LEAPFROG, mass, step_size=0.5, length=1.5), theory, 40)
+    assert_free_variances(Transition(action, LEAPFROG, mass, step_size=0.5, length=1.5), theory, 40)
 
 
 def test_a_length_that_resonates_with_every_mode_still_mixes():
-    resonant = replace(initial_kernel(Action(FREE[0], CPU), plain=False), length=2 * math.pi)
+    resonant = replace(initial_transition(action_of(FREE[0], CPU), plain=False), length=2 * math.pi)
     assert_free_variances(resonant, FREE[0], 30)
 
 
 def test_a_trajectory_that_ends_in_nan_is_a_rejected_divergence():
-    action, generator = Action(CRITICAL, CPU), torch.Generator().manual_seed(0)
-    chains = initial_chains(action, 8, generator)
-    kernel = replace(initial_kernel(action, plain=True), step_size=50.0, length=1000.0)
-    following, outcome = kernel(chains, 0.5, generator)
+    action, generator = action_of(CRITICAL, CPU), torch.Generator().manual_seed(0)
+    chains = Chains.at(action, action.initial_modes(8, generator))
+    transition = replace(initial_transition(action, plain=True), step_size=50.0, length=1000.0)
+    following, outcome = transition(chains, 0.5, generator)
     assert outcome.divergent.all()
     assert not outcome.acceptance.any()
     assert torch.equal(following.modes.abs(), chains.modes.abs())
 
-    warmup = Warmup(kernel, accelerate=False)
+    warmup = Warmup(transition, accelerate=False)
     warmup.observe(following, outcome)
-    assert 0 < warmup.kernel.step_size < 25
+    assert 0 < warmup.transition.step_size < 25
 
 
 def test_warm_up_recovers_from_a_start_far_from_equilibrium():
-    action, generator = Action(CRITICAL, CPU), torch.Generator().manual_seed(0)
+    action, generator = action_of(CRITICAL, CPU), torch.Generator().manual_seed(0)
     chains, jitter = Chains.at(action, 30 * normal(64, 4, 4).float()), np.random.default_rng(0)
-    kernel = replace(initial_kernel(action, plain=False), step_size=0.01)
-    _, outcome = kernel(Chains(chains.modes, chains.gradient, chains.action + 1e6), 0.5, generator)
+    transition = replace(initial_transition(action, plain=False), step_size=0.01)
+    _, outcome = transition(Chains(chains.modes, chains.gradient, chains.action + 1e6), 0.5, generator)
     assert not outcome.divergent.any()  # a drop in energy, however large
     assert (outcome.acceptance == 1).all()
 
-    warmup = Warmup(initial_kernel(action, plain=False), accelerate=True)
+    warmup = Warmup(initial_transition(action, plain=False), accelerate=True)
     while not warmup.done:
-        chains, outcome = warmup.kernel(chains, jitter.random(), generator)
+        chains, outcome = warmup.transition(chains, jitter.random(), generator)
         warmup.observe(chains, outcome)
     expected = 16 * REFERENCE[CRITICAL].observables["action_density"].value
-    assert (warmup.converged, warmup.kernel.slack) == (True, 0)
+    assert (warmup.converged, warmup.transition.slack) == (True, 0)
     assert abs(chains.action.mean() - expected) < 4 * chains.action.std() / 8
 
 
@@ -151,9 +150,9 @@ def test_a_chain_of_domain_walls_against_the_transfer_matrix():
 
 def test_chains_start_with_and_without_walls_only_where_walls_belong():
     def sizes(theory):
-        action = Action(theory, CPU)
-        chains = initial_chains(action, 8, torch.Generator().manual_seed(0))
-        return action.lattice.zero_mode(chains.modes).abs() / math.sqrt(theory.volume)
+        action = action_of(theory, CPU)
+        modes = action.initial_modes(8, torch.Generator().manual_seed(0))
+        return action.lattice.zero_mode(modes).abs() / math.sqrt(theory.volume)
 
     thin = sizes(Theory(shape=(300,), kappa=0.85, lambda_=0.1))
     assert thin[::2].max() < 0.3 < 1 < thin[1::2].min()
@@ -191,11 +190,16 @@ def test_the_count_of_samples_is_exact_and_a_seed_repeats_them(samples):
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (3,), (2, 3)])
-def test_cluster_updates_give_the_signs_their_exact_law(shape, device):
-    action, volume = Action(Theory(shape=shape, kappa=0.3, lambda_=0.1), device), math.prod(shape)
+@pytest.mark.parametrize("field", [0, 0.2])
+@pytest.mark.parametrize("move", ["clusters", "sites"])
+def test_reflections_give_the_signs_their_exact_law(shape, field, move, device):
+    action, volume = (
+        action_of(Theory(shape=shape, kappa=0.15, lambda_=0.6, external_field=field), device),
+        math.prod(shape),
+    )
     sizes, generator = (0.3 + normal(*shape).abs()).float().to(device), torch.Generator(device).manual_seed(1)
-    fields, flips = sizes.expand(20_000, *shape), ClusterFlips(action)
-    for _ in range(20):
+    fields, flips = sizes.expand(20_000, *shape), action.cluster_move if move == "clusters" else action.moves[0]
+    for _ in range(20 if move == "clusters" else 200):
         fields = flips(fields, generator)
     assert torch.equal(fields.abs(), sizes.expand_as(fields))
     for signs in (states := torch.cartesian_prod(*[torch.tensor([-1, 1], device=device)] * volume).view(-1, *shape)):
@@ -213,4 +217,4 @@ def test_slow_chains_get_cluster_updates_and_stay_right():
 
 def test_rounding_in_lambda_does_not_change_the_algorithm():
     for lambda_ in (0.5, math.nextafter(0.5, 0), float(np.float32(0.5) - np.finfo("f4").eps)):
-        assert initial_kernel(Action(Theory(shape=(4,), kappa=0.3, lambda_=lambda_), CPU), plain=False).sweep
+        assert action_of(Theory(shape=(4,), kappa=0.3, lambda_=lambda_), CPU).moves

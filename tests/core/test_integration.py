@@ -9,9 +9,9 @@ from scipy.integrate import quad
 
 import scorefield
 from scorefield import Measured, Theory
-from scorefield.analysis.quadrature import KRONROD, LOBATTO, NODES, Node, Panel, measure_node, single_site_free_energy
-from scorefield.hmc import integration
-from scorefield.hmc.integration import Integration
+from scorefield.analysis.quadrature import KRONROD, LOBATTO, NODES, Node, Panel, measure_node
+from scorefield.samplers import integration
+from scorefield.samplers.integration import Integration
 from scorefield.specs.settings import FreeEnergySettings
 from tests import exact
 from tests.core.test_checkpoint import interrupted
@@ -45,7 +45,9 @@ def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner,
 @given(st.floats(0, 50))
 def test_a_single_site(lambda_):
     half = quad(lambda x: np.exp(-(x**2) - lambda_ * (x**2 - 1) ** 2), 0, 9, points=[1])[0]
-    assert single_site_free_energy(lambda_) == pytest.approx(-lambda_ - np.log(2 * half), abs=1e-8)
+    assert Theory(shape=(2,), kappa=0, lambda_=lambda_).uncoupled_free_energy() == pytest.approx(
+        -lambda_ - np.log(2 * half), abs=1e-8
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pytest
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import Theory
-from scorefield.diffusion.flow import Flow
-from scorefield.metropolis import MetropolisRun
+from scorefield.models.flow import Flow
+from scorefield.runs import starts
 from scorefield.specs.settings import ChainSettings
 from tests import exact
 from tests.core.test_checkpoint import assert_same_ensemble, interrupted
@@ -57,6 +57,8 @@ def test_a_chain_goes_on_exactly_and_is_stored(model, hmc, tmp_path):
         model, **dict(chosen), out=tmp_path / "e.h5", on_batch=lambda batch: fields.append(batch.fields)
     )
     assert_same_ensemble(
-        *interrupted(lambda: MetropolisRun(model, chosen), CPU, tmp_path / "checkpoint", 13), whole, fields
+        *interrupted(lambda: starts.chain(chosen, starts.Inputs(CPU, model)), CPU, tmp_path / "checkpoint", 13),
+        whole,
+        fields,
     )
     assert scorefield.estimate(scorefield.import_ensemble(whole.path)) == scorefield.estimate(whole)

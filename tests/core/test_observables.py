@@ -14,10 +14,9 @@ from scorefield import InputError, Theory
 from scorefield.analysis import reweighting
 from scorefield.analysis.estimates import z_score
 from scorefield.analysis.reweighting import LEAST_OVERLAP, Reweighting
-from scorefield.ensemble import MEASUREMENTS, Ensemble
-from scorefield.physics.measurements import measure, summarise
+from scorefield.ensemble import Ensemble, summarise
 from tests import exact
-from tests.theories import CRITICAL, FREE, normal, theories
+from tests.theories import CRITICAL, FREE, normal, theories, tilted_theories
 
 SQUARE = Theory(shape=(8, 8), kappa=0.24, lambda_=0)
 
@@ -26,18 +25,18 @@ def assert_near(measured, answer):
     assert abs(measured.value - answer) < 4 * measured.error, (str(measured), answer)
 
 
-@given(theories)
+@given(theories | tilted_theories)
 def test_measurements_are_their_definitions_in_numpy_and_in_torch(theory):
     tensors, longest = normal(3, *theory.shape), max(theory.shape)
     fields, axes = tensors.numpy(), set(range(1, 1 + theory.dimensions))
-    measured = measure(theory, fields)
+    measured = theory.measure(fields, np)
     slices = [fields.sum(tuple(axes - {axis})) for axis in axes if fields.shape[axis] == longest]
     whole = np.array([np.mean([(s * np.roll(s, t, 1)).sum(1) for s in slices], 0) for t in range(longest)]).T
     np.testing.assert_allclose(measured["two_point"], whole[:, : longest // 2 + 1] / theory.volume, atol=1e-9)
     wave = np.cos(2 * np.pi * np.arange(longest) / longest)
     np.testing.assert_allclose(measured["lowest_mode"], whole @ wave / theory.volume, atol=1e-9)
     np.testing.assert_allclose(measured["action_density"], exact.action(theory, fields) / theory.volume, atol=1e-9)
-    for name, values in measure(theory, tensors, torch).items():
+    for name, values in theory.measure(tensors, torch).items():
         np.testing.assert_allclose(values, measured[name], atol=1e-9)
 
 
@@ -91,7 +90,7 @@ def test_an_unreliable_estimate_keeps_its_curves_apart():
     assert (result.curves, len(result.unchecked_curves.two_point)) == (None, 3)
 
 
-@given(theories)
+@given(theories | tilted_theories)
 def test_a_reweighted_summary_is_that_of_the_other_theory(ensemble_file, theory):
     fields, other = normal(5, *theory.shape).float().numpy(), theory.model_copy(update={"kappa": theory.kappa + 0.01})
     header = scorefield.load_ensemble(ensemble_file).header.model_copy(update={"theory": theory})
@@ -100,7 +99,7 @@ def test_a_reweighted_summary_is_that_of_the_other_theory(ensemble_file, theory)
         summarise(other, fields),
     )
     assert moved.header.theory == other
-    for name in MEASUREMENTS:
+    for name in theory.measurements:
         np.testing.assert_allclose(moved.summary[name], direct[name], atol=1e-9)
     change = exact.action(theory, fields.astype(float)) - exact.action(other, fields.astype(float))
     np.testing.assert_allclose(moved.summary["log_weight"], change, atol=1e-9)

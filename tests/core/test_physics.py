@@ -4,13 +4,11 @@ import torch
 from hypothesis import example, given
 
 from scorefield import InputError, Theory
-from scorefield.physics.action import Action
-from scorefield.physics.lattice import Lattice
-from scorefield.physics.measurements import measure
-from scorefield.physics.vacuum import domain_walls
+from scorefield.actions.registry import action_of
+from scorefield.lattice import Lattice
 from scorefield.runtime import full_precision, resolve_device
 from tests import exact
-from tests.theories import CPU, FREE, normal, shapes, theories
+from tests.theories import CPU, FREE, normal, shapes, theories, tilted_theories
 
 
 @given(shapes)
@@ -26,17 +24,17 @@ def test_the_transform_is_its_own_inverse_and_diagonalises_the_laplacian(shape):
     torch.testing.assert_close(lattice.zero_mode(modes), fields.sum(lattice.axes) / lattice.volume**0.5)
 
 
-@given(theories)
+@given(theories | tilted_theories)
 def test_the_action_is_its_definition_on_sites_and_on_modes(theory):
-    action, fields = Action(theory, CPU), normal(3, *theory.shape)
+    action, fields = action_of(theory, CPU), normal(3, *theory.shape)
     expected = torch.from_numpy(exact.action(theory, fields.numpy()))
     torch.testing.assert_close(action(fields), expected)
     torch.testing.assert_close(action.of_modes(action.lattice.transform(fields)), expected)
 
 
-@given(theories)
+@given(theories | tilted_theories)
 def test_the_gradient_matches_autograd(theory):
-    action, fields = Action(theory, CPU), normal(3, *theory.shape)
+    action, fields = action_of(theory, CPU), normal(3, *theory.shape)
     expected = torch.func.grad(lambda values: action(values).sum())(fields)
     transform = action.lattice.transform
     torch.testing.assert_close(action.gradient(fields), expected)
@@ -45,12 +43,12 @@ def test_the_gradient_matches_autograd(theory):
 
 @pytest.mark.parametrize("theory", FREE, ids=str)
 def test_the_best_gaussian_of_a_free_field_is_the_field(theory, device):
-    np.testing.assert_allclose(Action(theory, device).gaussian_variances.cpu(), exact.free_variances(theory))
+    np.testing.assert_allclose(action_of(theory, device).gaussian_variances.cpu(), exact.free_variances(theory))
 
 
 @given(theories)
 def test_the_best_gaussian_solves_the_gap_equation(theory):
-    action = Action(theory, CPU)
+    action = action_of(theory, CPU)
     variances = action.gaussian_variances
     torch.testing.assert_close(1 / variances, action.quadratic + 12 * theory.lambda_ * variances.mean())
 
@@ -59,19 +57,19 @@ def test_the_action_of_a_million_single_precision_sites_is_summed_in_double(devi
     theory = Theory(shape=(1024, 1024), kappa=0.27, lambda_=0.022)
     fields = normal(1, 1024, 1024).float()
     expected = exact.action(theory, fields.double().numpy()).item()
-    assert Action(theory, device)(fields.to(device)).item() == pytest.approx(expected, abs=1e-6)
+    assert action_of(theory, device)(fields.to(device)).item() == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize(("kappa", "lambda_"), [(0.3, 1e-12), (0.25, 1e-90), (1e300, 1), (0, 1e300)])
 def test_a_theory_beyond_single_precision_is_refused(kappa, lambda_):
     with pytest.raises(InputError, match="single precision"):
-        Action(Theory(shape=(4, 4), kappa=kappa, lambda_=lambda_), CPU)
+        action_of(Theory(shape=(4, 4), kappa=kappa, lambda_=lambda_), CPU)
 
 
 @pytest.mark.parametrize("kappa", [0.9, 0.95, 1.0])
 def test_the_count_of_rare_domain_walls_is_that_of_the_transfer_matrix(kappa):
     theory = Theory(shape=(64,), kappa=kappa, lambda_=0.1)
-    assert domain_walls(theory) / exact.walls(theory) == pytest.approx(1, abs=0.5)
+    assert theory.domain_walls() / exact.walls(theory) == pytest.approx(1, abs=0.5)
 
 
 def test_products_keep_full_precision_whatever_the_program_has_set(device):
@@ -105,9 +103,9 @@ def test_a_large_lattices_transform_is_hartleys_and_so_is_its_gradient(shape):
     torch.testing.assert_close(torch.autograd.grad(modes.square().sum() / 2, fields)[0], fields)
 
 
-@given(theories)
+@given(theories | tilted_theories)
 def test_the_virials_are_their_definitions(theory):
-    action, fields = Action(theory, CPU), normal(3, *theory.shape)
-    gradient, axes, measured = action.gradient(fields), action.lattice.axes, measure(theory, fields, torch)
+    action, fields = action_of(theory, CPU), normal(3, *theory.shape)
+    gradient, axes, measured = action.gradient(fields), action.lattice.axes, theory.measure(fields, torch)
     torch.testing.assert_close(measured["virial"], (fields * gradient).mean(axes))
     torch.testing.assert_close(measured["zero_mode_virial"], fields.mean(axes) * gradient.sum(axes))

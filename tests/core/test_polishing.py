@@ -12,13 +12,13 @@ from pydantic import ValidationError
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
-from scorefield.diffusion.path import ReversePath
-from scorefield.diffusion.polishing import Polishing
-from scorefield.diffusion.prior import TwoHumps, ZeroModePrior
-from scorefield.diffusion.sines import sines_and_cosines
+from scorefield.kernels.sines import sines_and_cosines
+from scorefield.models.path import ReversePath
+from scorefield.models.polishing import Polishing
+from scorefield.models.prior import TwoHumps, ZeroModePrior
+from scorefield.runs.study import ess_from_hmc
 from scorefield.specs.recipe import Recipe
 from scorefield.specs.settings import TrainSettings
-from scorefield.study import ess_from_hmc
 from tests import exact
 from tests.core.test_flow import random_diffusion
 from tests.theories import CPU, CRITICAL, TINY, normal, theories

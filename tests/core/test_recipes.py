@@ -13,14 +13,14 @@ from pydantic import ValidationError
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
+from scorefield.actions.registry import action_of
 from scorefield.analysis.estimates import z_score
-from scorefield.diffusion.data import TrainingData
-from scorefield.diffusion.score import Diffusion
-from scorefield.physics.action import Action
+from scorefield.models.data import TrainingData
+from scorefield.models.score import Diffusion
+from scorefield.runs.study import ess_from_hmc
 from scorefield.specs.recipe import Recipe, Target
 from scorefield.specs.records import Architecture
 from scorefield.specs.settings import TrainSettings
-from scorefield.study import ess_from_hmc
 from tests import exact
 from tests.theories import CPU, CRITICAL, FREE, TINY, normal
 
@@ -29,7 +29,7 @@ SMALL = {"channels": 4, "batch_size": 32, "buffer_size": 32}
 
 def random_unet(shape):
     architecture = Architecture(network="unet", channels=3, sigma_min=0.01, sigma_max=20)
-    action = Action(Theory(shape=shape, kappa=0.1, lambda_=0.1), CPU)
+    action = action_of(Theory(shape=shape, kappa=0.1, lambda_=0.1), CPU)
     unet = Diffusion(action, architecture, torch.Generator().manual_seed(0)).network.double().requires_grad_(False)
     for number, parameter in enumerate(unet.parameters()):
         parameter += 0.1 * normal(*parameter.shape, seed=number)

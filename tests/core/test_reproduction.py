@@ -7,9 +7,9 @@ import pytest
 
 import scorefield
 from scorefield import InputError, NumericalError
-from scorefield.diffusion.training import Training
-from scorefield.paper import runs
-from scorefield.paper.plan import Plan
+from scorefield.experiments.paper import runs
+from scorefield.experiments.paper.plan import Plan
+from scorefield.models.training import Training
 from tests import exact
 from tests.theories import CPU
 
@@ -55,7 +55,7 @@ def test_a_trial_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Training, "advance", stop_once)
-    monkeypatch.setattr(runs, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("scorefield.runs.driver._SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
     with pytest.raises(KeyboardInterrupt):
         runs.Runs(plan, tmp_path / "broken", CPU).trial(trial)
     resumed = runs.Runs(plan, tmp_path / "broken", CPU).trial(trial)

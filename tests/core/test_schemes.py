@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 import scorefield
 from benchmarks.reference import REFERENCE
-from scorefield.diffusion.path import noises_from, weigh_noised
+from scorefield.models.path import noises_from, weigh_noised
 from scorefield.parts.ode import ODE_SOLVERS
 from scorefield.parts.schedules import SCHEDULES
 from scorefield.parts.sde import SDE_SOLVERS

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import scorefield
 from scorefield import Theory
-from scorefield.checkpoint import encode_checkpoint, read_checkpoint
-from scorefield.diffusion import training as training_module
-from scorefield.diffusion.polishing import Polishing
-from scorefield.diffusion.selection import divergence_estimate
-from scorefield.diffusion.training import Training
+from scorefield.models import training as training_module
+from scorefield.models.polishing import Polishing
+from scorefield.models.selection import divergence_estimate
+from scorefield.models.training import Training
+from scorefield.runs.checkpoint import encode_checkpoint, read_checkpoint
 from scorefield.specs.settings import TrainSettings
 from tests.theories import CPU, CRITICAL, normal
 
@@ -56,7 +56,7 @@ def test_polishing_takes_no_more_steps_in_its_second_half_than_its_time_allows_f
     polishing.update()
     polishing._model.polished.weight_in.data *= 20  # which makes the flow stiff
     steps = [polishing.steps]
-    for polishing.annealing.completed in (199, 200):
+    for polishing.rate_schedule.completed in (199, 200):
         polishing.adapt_steps(normal(32, 6, 6).float())
         steps.append(polishing.steps)
     assert steps[0] < steps[1] == steps[2] == steps[0] * polishing.slowdown
@@ -68,7 +68,7 @@ def spoiled(settings, at, factor, file=None):
     while not training.done:
         training.advance()
         if training.progress.completed == at:
-            for parameter in training._stage._parameters:
+            for parameter in training._fit._parameters:
                 parameter.data.mul_(factor)
         if file and training.progress.completed % 35 == 0:
             file.write_bytes(encode_checkpoint(training.state()))
@@ -80,7 +80,7 @@ def spoiled(settings, at, factor, file=None):
 def test_a_training_that_diverges_goes_back_and_ends_well(monkeypatch, at, factor):
     monkeypatch.setattr(training_module, "_UPDATES_BETWEEN_JUDGEMENTS", 40)
     training = spoiled(TrainSettings(theory=CRITICAL, updates=200, score_updates=100, seed=1), at, factor)
-    assert training._matching.annealing.setbacks if at < 100 else training._stage.annealing.setbacks
+    assert training._matching.rate_schedule.setbacks if at < 100 else training._fit.rate_schedule.setbacks
     model = training.finish()
     assert (model.training.updates, bool(model.diffusion.polished)) == (200, True)
     assert ess(model) > 0.98

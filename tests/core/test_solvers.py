@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from scorefield import InputError
-from scorefield.benchmark.metrics import distances
-from scorefield.benchmark.targets import target
+from scorefield.experiments.benchmark.metrics import distances
+from scorefield.experiments.benchmark.targets import target
 from scorefield.parts.generation import generate
 from scorefield.parts.grids import grid_to_zero, noise_grid
 from scorefield.parts.ode import ODE_SOLVERS, Equation

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import skew
 
 from scorefield import estimate
-from scorefield.analysis.findings import Findings
+from scorefield.analysis.checks import Checks
 from scorefield.analysis.identities import check_identities
 from scorefield.ensemble import INDEPENDENT
 from scorefield.specs.records import ImportRecord
@@ -15,8 +15,8 @@ IMPORTED = ImportRecord(layout="(N, 4)", chains=1, weighted=False, discarded=0, 
 
 
 def zero_mode_z(values):
-    check_identities(findings := Findings(""), ensemble_of(values, IMPORTED, chain=0))
-    return findings.diagnostics["zero_mode_virial_z"]
+    check_identities(checks := Checks(""), ensemble_of(values, IMPORTED, chain=0))
+    return checks.diagnostics["zero_mode_virial_z"]
 
 
 def test_the_zero_modes_z_is_standard_normal_on_short_chains():

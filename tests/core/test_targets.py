@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorefield import Theory
-from scorefield.diffusion.matching import data_variance
-from scorefield.diffusion.target import clipped, score_target
-from scorefield.physics.action import Action
+from scorefield.actions.registry import action_of
+from scorefield.models.matching import data_variance
+from scorefield.models.target import clipped, score_target
 from scorefield.specs.recipe import Recipe, Target
 from tests import exact
 from tests.theories import CPU, normal
@@ -23,7 +23,7 @@ NOISED = torch.tensor([1.5, -0.7, 0.4, 1.0], dtype=torch.float64)
 def targets(modes, noise, sigma, **choices):
     """With the paper's scalar blend."""
     sigma, generator = torch.tensor(sigma, dtype=torch.float64), torch.Generator().manual_seed(1)
-    action, fisher = Action(GAUSSIAN, CPU), 1 / VARIANCES.mean()
+    action, fisher = action_of(GAUSSIAN, CPU), 1 / VARIANCES.mean()
     return score_target(action, Recipe(**choices), modes, modes / VARIANCES, noise, sigma, fisher, generator)
 
 
@@ -73,7 +73,7 @@ def test_the_clipped_blend_is_equation_14_in_the_papers_variables(sigma):
 
 
 def test_the_clip_grows_with_a_lattice_beyond_the_papers():
-    action = Action(Theory(shape=(64, 64), kappa=0.2, lambda_=0), CPU)
+    action = action_of(Theory(shape=(64, 64), kappa=0.2, lambda_=0), CPU)
     assert clipped(action, 100 * normal(1, 64, 64), torch.zeros(())).norm() == pytest.approx(4 * 70)
 
 

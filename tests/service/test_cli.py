@@ -167,16 +167,16 @@ def test_sigterm_removes_the_unfinished_file(start, tmp_path):
 def test_a_sigterm_whose_exception_is_dropped_still_stops_the_command(tmp_path):
     program = """
 import contextlib, signal
-from scorefield.hmc.run import HmcRun
+from scorefield.samplers.markov import MarkovRun
 from scorefield_service.cli.main import main
 from tests.imports import draws
 
-def advance(run, original=HmcRun.advance):
+def advance(run, original=MarkovRun.advance):
     with contextlib.suppress(KeyboardInterrupt):
         signal.raise_signal(signal.SIGTERM)
     return original(run)
 
-HmcRun.advance = advance
+MarkovRun.advance = advance
 main()
 """
     command = [sys.executable, "-c", program, "hmc", *THEORY.split(), "--out", tmp_path / "e.h5"]

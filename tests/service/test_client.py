@@ -10,7 +10,7 @@ import pytest
 
 import scorefield
 from scorefield_service.client import Client, ServiceError, UnavailableError
-from scorefield_service.schemas import HmcSpec
+from scorefield_service.schemas import SPECS
 from tests.service.helpers import ENDLESS_HMC, HMC
 from tests.theories import CRITICAL
 
@@ -68,7 +68,7 @@ def flaky(monkeypatch):
 @pytest.mark.usefixtures("flaky")
 def test_broken_connections_repeat_and_drop_nothing(client, ensemble_file, tmp_path):
     before, reports = client.jobs().total, []
-    job = client.submit(HmcSpec(kind="hmc", theory=CRITICAL, samples=2001, seed=1))
+    job = client.submit(SPECS["hmc"](kind="hmc", theory=CRITICAL, samples=2001, seed=1))
     expected = scorefield.read_configurations(ensemble_file)
     assert np.array_equal(np.concatenate(list(client.batches(job.ensemble_id))), expected)
     assert np.array_equal(np.concatenate(list(client.batches(job.ensemble_id, offset=5, limit=900))), expected[5:905])

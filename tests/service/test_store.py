@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 import scorefield
 from scorefield.ensemble import Batch, summary_dtype
+from scorefield.files.unfinished import publish
 from scorefield_service.jobs import cleanup
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import Catalogue
 from scorefield_service.store.tables import METADATA
-from scorefield_service.store.workspace import Workspace, publish
+from scorefield_service.store.workspace import Workspace
 from tests.service.helpers import HMC, assert_problem
 from tests.theories import CRITICAL
 
@@ -79,14 +80,14 @@ def test_an_earlier_lease_can_publish_nothing(tmp_path):
 
 
 @given(cuts=st.sets(st.integers(1, 39)), window=st.lists(st.integers(0, 40), min_size=2, max_size=2).map(sorted))
-def test_any_window_can_be_read_from_parts_of_any_sizes(tmp_path_factory, cuts, window):
+def test_any_window_can_be_read_from_segments_of_any_sizes(tmp_path_factory, cuts, window):
     theory = scorefield.Theory(shape=(256, 256), kappa=0.1, lambda_=0)
     workspace = Workspace(tmp_path_factory.mktemp("parts"), theory)
     workspace.folder.mkdir()
-    summary = np.zeros(40, summary_dtype((256, 256)))
+    summary = np.zeros(40, summary_dtype(theory))
     summary["chain"] = np.arange(40)
     for start, stop in zip([0, *sorted(cuts)], [*sorted(cuts), 40], strict=True):
-        workspace.pack(Batch(np.zeros((stop - start, 256, 256)), summary[start:stop])).tofile(workspace.part(start))
+        workspace.pack(Batch(np.zeros((stop - start, 256, 256)), summary[start:stop])).tofile(workspace.segment(start))
     assert [chain for batch in workspace.read(*window) for chain in batch.summary["chain"]] == list(range(*window))
     workspace.remove()
 

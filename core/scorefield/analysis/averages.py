@@ -1,5 +1,6 @@
 """From a value for each configuration to its expectation and error, for chains and weighted draws alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -9,26 +10,40 @@ from numpy.typing import NDArray
 
 from scorefield.analysis.chains import chain_indices, mean_of
 from scorefield.analysis.weights import error_allowance, relative_weights
-from scorefield.ensemble import INDEPENDENT, Floats, Records
+from scorefield.ensemble import INDEPENDENT, Ensemble, Floats, Records
 from scorefield.specs.results import Measured
+from scorefield.theories.base import Columns, LatticeTheory
 
 if TYPE_CHECKING:
     from pyerrors import Obs
+
+
+def image_shares(ensemble: Ensemble) -> Floats:
+    """The share of each configuration's mirror image in the probability of the two, 1/(1 + e^ΔS)."""
+    shares: Floats = np.exp(-np.logaddexp(0, ensemble.header.theory.volume * ensemble.summary["reflection_cost"]))
+    return shares
 
 
 @dataclass(frozen=True)
 class Averages:
     """⟨O⟩ = Σ wO / Σ w, with the linearised fluctuations of that ratio. In a chain all w are equal."""
 
+    theory: LatticeTheory
+    summary: Records
     weights: Floats
-    """With a mean of 1."""
+    """The weights, scaled to a mean of 1."""
     replicas: list[NDArray[np.intp]]
     independent: bool
+    images: dict[str, Floats]
+    """The measurements of the configurations' mirror images. There are none in a symmetric theory."""
+    image_shares: Floats | float
 
     @classmethod
-    def of(cls, summary: Records) -> Self:
-        weights = relative_weights(summary["log_weight"])
-        return cls(weights / weights.mean(), chain_indices(summary["chain"]), bool(summary["chain"][0] == INDEPENDENT))
+    def of(cls, ensemble: Ensemble) -> Self:
+        theory, summary = ensemble.header.theory, ensemble.summary
+        weights, chain = relative_weights(summary["log_weight"]), summary["chain"]
+        images = ({}, 0.0) if theory.is_symmetric else (theory.reflected(summary), image_shares(ensemble))
+        return cls(theory, summary, weights / weights.mean(), chain_indices(chain), chain[0] == INDEPENDENT, *images)
 
     @property
     def unweighted(self) -> Self:
@@ -43,13 +58,26 @@ class Averages:
     def allowance(self) -> float:
         return error_allowance(self.weights)
 
+    def with_images(self, quantity: Callable[[Columns], Floats]) -> Floats:
+        """A function of the measurements, averaged over each configuration and its mirror image by their e^(−S).
+
+        That leaves its mean as it is. But a vacuum that is too rare to be sampled can still dominate the
+        susceptibility, and this way every configuration measures it.
+        """
+        values = quantity(self.summary)
+        return (1 - self.image_shares) * values + self.image_shares * quantity(self.images) if self.images else values
+
+    def expectation(self, quantity: Callable[[Columns], Floats]) -> "Obs":
+        return self(self.with_images(quantity))
+
     def __call__(self, values: Floats) -> "Obs":
+        """The weighted mean of one value for each configuration."""
         value = np.mean(self.weights * values)
         series = value + self.allowance * self.weights * (values - value)
         return mean_of([series[rows] for rows in self.replicas])
 
     def measured(self, observable: "Obs") -> Measured:
-        """With the Γ-method's error, which is 0 where the data give none."""
+        """The value with the Γ-method's error, which is 0 where the data give none."""
         if not all(np.isfinite(deltas).all() for deltas in observable.deltas.values()):
             return Measured(value=0, error=0)
         observable.gamma_method(S=self.window_factor)

@@ -3,87 +3,112 @@
 import math
 
 from scorefield.analysis.averages import Averages
-from scorefield.analysis.findings import LARGEST_Z, Findings
+from scorefield.analysis.checks import LARGEST_Z, Checks
 from scorefield.analysis.identities import check_identities
 from scorefield.analysis.observables import curves
 from scorefield.analysis.of_chains import check_chains
 from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density
 from scorefield.analysis.reweighting import Reweighting, reweighted
-from scorefield.analysis.symmetry import with_both_signs
+from scorefield.analysis.symmetry import with_both_vacua
 from scorefield.analysis.weights import effective_share
 from scorefield.ensemble import INDEPENDENT, Ensemble
-from scorefield.specs.records import HARMLESS_REPEATS, DrawRecord, ImportRecord, TrainingRecord
+from scorefield.files.atomic import FilePath
+from scorefield.files.ensemble_file import as_ensemble
+from scorefield.specs.records import (
+    HARMLESS_REPEATS,
+    HmcRecord,
+    ImportRecord,
+    MetropolisRecord,
+    ProposalRecord,
+    TrainingRecord,
+)
 from scorefield.specs.results import Estimate, Measured, Study
 
 
-def estimate(ensemble: Ensemble, *, reweight_to: float | None = None, with_curves: bool = True) -> Estimate:
-    """Observables with errors, if the ensemble passes every check; otherwise the problems and `unchecked` numbers.
+def estimate(ensemble: Ensemble | FilePath, *, reweight_to: float | None = None, with_curves: bool = True) -> Estimate:
+    """Estimate the observables with their errors, and check whether they can be trusted.
 
-    `reweight_to` is a nearby κ to give them at. The curves take most of the time.
+    Args:
+        ensemble: An ensemble, or the path of its file.
+        reweight_to: A nearby κ to give the observables at.
+        with_curves: Whether to give the two-point function and the histogram of m, which take most of the time.
+
+    Returns:
+        The estimate. If a check fails, it is not `reliable`, its `problems` say why, and its numbers are `unchecked`.
+
+    Raises:
+        InputError: If the file cannot be read, or there is no theory at `reweight_to`.
+
+    Example:
+        >>> result = scorefield.estimate("hmc.h5")
+        >>> result.reliable, round(result.observables["binder_cumulant"].value, 1)
+        (True, 0.4)
     """
-    header, symmetric = ensemble.header, with_both_signs(ensemble)
-    findings, target = check_ensemble(symmetric), reweighted(symmetric, reweight_to)
+    ensemble = as_ensemble(ensemble)
+    header, balanced = ensemble.header, with_both_vacua(ensemble)
+    checks, shifted = check_ensemble(balanced), reweighted(balanced, reweight_to)
     drawn = None
-    if symmetric is not ensemble:
-        findings.diagnostics["signs_randomised"] = True
-    if findings.effective_samples:
-        _check_overlap(findings, ensemble, target.header.theory.kappa)
-        findings.measure(target, mean := check_target(findings, target, is_reweighted=reweight_to is not None))
-        if isinstance(header.sampler, DrawRecord):  # other weights have no known normalisation
-            findings.values["free_energy_density"] = free_energy_density(target, header.sampler.log_weight_bias)
-        drawn = curves(target.summary, mean) if with_curves else None
-    reliable = not findings.problems
+    if balanced is not ensemble:
+        checks.diagnostics["signs_randomised" if header.theory.is_symmetric else "vacua_reweighted"] = True
+    if checks.effective_samples:
+        _check_overlap(checks, balanced, shifted.header.theory.coupling_value)
+        checks.measure(mean := check_weighted(checks, shifted, is_reweighted=reweight_to is not None))
+        if isinstance(header.sampler, ProposalRecord):  # other weights have no known normalisation
+            checks.values["free_energy_density"] = free_energy_density(shifted, header.sampler.log_weight_bias)
+        drawn = curves(mean) if with_curves else None
+    reliable = not checks.problems
     return Estimate(
-        theory=target.header.theory,
+        theory=shifted.header.theory,
         method=header.method,
         seed=header.seed,
         samples=len(ensemble),
-        effective_samples=round(findings.effective_samples),
-        ess=findings.effective_samples / len(ensemble),
+        effective_samples=round(checks.effective_samples),
+        ess=checks.effective_samples / len(ensemble),
         reliable=reliable,
-        problems=findings.problems,
-        diagnostics=findings.diagnostics | header.sampler.model_dump(exclude={"method"}),
-        observables=findings.values if reliable else {},
-        unchecked={} if reliable else findings.values,
+        problems=checks.problems,
+        diagnostics=checks.diagnostics | header.sampler.model_dump(exclude={"method"}),
+        observables=checks.values if reliable else {},
+        unchecked={} if reliable else checks.values,
         curves=drawn if reliable else None,
         unchecked_curves=None if reliable else drawn,
     )
 
 
-def check_ensemble(ensemble: Ensemble) -> Findings:
-    """The checks of how an ensemble was sampled, which hold whichever κ it is then reweighted to."""
-    findings = check_draws(ensemble) if ensemble.summary["chain"][0] == INDEPENDENT else check_chains(ensemble)
+def check_ensemble(ensemble: Ensemble) -> Checks:
+    """The checks of how an ensemble was sampled, which hold whichever coupling it is then reweighted to."""
+    checks = check_draws(ensemble) if ensemble.summary["chain"][0] == INDEPENDENT else check_chains(ensemble)
     if isinstance(record := ensemble.header.sampler, ImportRecord) and record.scattered_repeats > HARMLESS_REPEATS:
-        findings.problems.append(
+        checks.problems.append(
             "Configurations repeat at scattered places, so errors would come out too small. For resampled draws, give "
             "the original ones with their weights; for interleaved chains, their number; for shuffled ones, the order."
         )
-    if findings.effective_samples:
-        check_identities(findings, ensemble)
-    return findings
+    if checks.effective_samples:
+        check_identities(checks, ensemble)
+    return checks
 
 
-def check_target(findings: Findings, target: Ensemble, is_reweighted: bool) -> Averages:
-    """Add to what `check_ensemble` found the checks at the κ of `target`, and give the averages there."""
-    mean, share = Averages.of(target.summary), effective_share(target.summary["log_weight"])
-    unweighted = len(target) if mean.independent else findings.effective_samples
-    findings.effective_samples = share * unweighted
+def check_weighted(checks: Checks, ensemble: Ensemble, is_reweighted: bool) -> Averages:
+    """Add to what `check_ensemble` found the checks that depend on the coupling, and give the averages."""
+    mean, share = Averages.of(ensemble), effective_share(ensemble.summary["log_weight"])
+    unweighted = len(ensemble) if mean.independent else checks.effective_samples
+    checks.effective_samples = share * unweighted
     if mean.independent or share < 1:
-        check_weights(findings, mean.weights, unweighted, "sample nearer to that κ" if is_reweighted else BETTER_MODEL)
-    findings.check_coverage(target, mean)
+        remedy = f"sample nearer to that {mean.theory.coupling.symbol}" if is_reweighted else BETTER_MODEL
+        check_weights(checks, mean.weights, unweighted, remedy)
+    checks.check_coverage(mean, has_tried_every_well=isinstance(ensemble.header.sampler, HmcRecord | MetropolisRecord))
     return mean
 
 
-def _check_overlap(findings: Findings, ensemble: Ensemble, kappa: float) -> None:
-    reweighting, own = Reweighting(ensemble), ensemble.header.theory.kappa
-    lowest, highest = reweighting.supported_range()
-    findings.diagnostics |= {"lowest_kappa": lowest, "highest_kappa": highest}
-    if kappa != own:
-        findings.diagnostics |= {"reweighted_from": own, "overlap": reweighting.overlap(kappa)}
-    if not lowest <= kappa <= highest:
-        findings.problems.append(
-            f"The ensemble at κ = {own} overlaps too little with κ = {kappa}, and supports only {lowest:.6g} to "
-            f"{highest:.6g}: sample nearer to it."
+def _check_overlap(checks: Checks, ensemble: Ensemble, value: float) -> None:
+    reweighting, theory = Reweighting(ensemble), ensemble.header.theory
+    (lowest, highest), (name, symbol), own = reweighting.supported_range(), theory.coupling, theory.coupling_value
+    checks.diagnostics |= {f"lowest_{name}": lowest, f"highest_{name}": highest}
+    if value != own:
+        checks.diagnostics |= {"reweighted_from": own, "overlap": reweighting.overlap(value)}
+    if not lowest <= value <= highest:
+        checks.problems.append(
+            f"The ensemble at {symbol} = {own} overlaps too little with {symbol} = {value}, and supports only "
+            f"{lowest:.6g} to {highest:.6g}: sample nearer to it."
         )
 
 

@@ -6,31 +6,32 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scorefield.analysis.averages import Averages
-from scorefield.analysis.findings import LARGEST_Z, Findings
+from scorefield.analysis.checks import LARGEST_Z, Checks
 from scorefield.ensemble import Ensemble
+from scorefield.theories.base import IDENTITIES
 
 if TYPE_CHECKING:
     from pyerrors import Obs
 
-_IDENTITIES = {"virial": ("⟨φ·∇S⟩/V", 2), "zero_mode_virial": ("⟨φ₀ ∂S/∂φ₀⟩", 1)}
-"""Each one's formula, and a factor on the Γ-method's window. φ·∇S is mostly fast noise, which would close the usual
-window before the slow tail that the zero mode gives it."""
+_WIDER_WINDOWS = {"virial": 2}
+"""Factors on the Γ-method's window. φ·∇S is mostly fast noise, which would close the usual window before the slow tail
+that the zero mode gives it."""
 
 
-def check_identities(findings: Findings, ensemble: Ensemble) -> None:
+def check_identities(checks: Checks, ensemble: Ensemble) -> None:
     """Note each identity's z among the diagnostics, and a problem if it is past the limit."""
-    mean, cause = Averages.of(ensemble.summary), f"the ensemble is not yet the theory's: {findings.remedy}"
+    mean, cause = Averages.of(ensemble), f"the ensemble is not yet the theory's: {checks.remedy}"
     if ensemble.header.method == "imported":
         cause = (
             "the fields were made at other couplings or in another convention, lack their weights, or are not in "
-            "equilibrium: check κ and λ, or give mass_squared and g for fields χ of ½(∂χ)² + ½m²χ² + (g/4)χ⁴, and also "
-            "the convention albergo for fields ψ of (∇ψ)² + m²ψ² + gψ⁴"
+            f"equilibrium: {mean.theory.advice_on_imports}"
         )
-    for name, (formula, widening) in _IDENTITIES.items():
+    for name, formula in IDENTITIES.items():
         if (value := mean.measured(observable := mean(ensemble.summary[name]))).error:
-            findings.diagnostics[f"{name}_z"] = z = normal_score(observable - 1, widening * mean.window_factor)
+            widening = _WIDER_WINDOWS.get(name, 1)
+            checks.diagnostics[f"{name}_z"] = z = normal_score(observable - 1, widening * mean.window_factor)
             if abs(z) > LARGEST_Z:
-                findings.problems.append(f"{formula} is {value} where it must be 1, so {cause}.")
+                checks.problems.append(f"{formula} is {value} where it must be 1, so {cause}.")
 
 
 def normal_score(deviation: "Obs", window_factor: int) -> float:

@@ -1,4 +1,4 @@
-"""The observables, as functions of means. pyerrors carries each mean's fluctuations through them."""
+"""The observables that are more than one number, and the correlation length that goes with them."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from scorefield.analysis.averages import Averages
-from scorefield.ensemble import Ensemble, Records
 from scorefield.specs.results import Curves, Histogram, Measured
 
 if TYPE_CHECKING:
@@ -15,57 +14,52 @@ if TYPE_CHECKING:
 
 _BINS = 32
 _ERRORS_ABOVE_ZERO = 4
+_NEGLIGIBLE_SHARE = 1e-9
 
 
-def order_parameters(summary: Records, volume: int, mean: Averages) -> dict[str, "Obs"]:
-    """The functions of m = Σφ/V that show the transition. Symmetry makes ⟨m⟩ = 0, and the susceptibility V⟨m²⟩."""
-    size = np.abs(summary["magnetization"])
-    squares = size * size
-    absolute, second, fourth = mean(size), mean(squares), mean(squares * squares)
-    return {
-        "abs_magnetization": absolute,
-        "susceptibility": volume * second,
-        "abs_susceptibility": volume * (second - absolute * absolute),
-        "binder_cumulant": 1 - fourth / (3 * second * second),
-    }
-
-
-def observables(ensemble: Ensemble, mean: Averages) -> dict[str, "Obs"]:
-    """Every number that any sampler gives.
+def observables(mean: Averages) -> dict[str, "Obs"]:
+    """The theory's own observables, and the correlation length.
 
     The second-moment correlation length is ξ = √(χ/F − 1)/(2 sin(π/L)), with F the power of the lowest mode along the
     longest axis. It is left out where χ/F − 1 cannot be told from 0, as its error would then mean nothing.
     """
-    summary, theory = ensemble.summary, ensemble.header.theory
     with np.errstate(all="ignore"):
-        found = {
-            "magnetization": mean(summary["magnetization"]),
-            **order_parameters(summary, theory.volume, mean),
-            "action_density": mean(summary["action_density"]),
-            "phi_squared": mean(summary["phi_squared"]),
-        }
-        excess = found["susceptibility"] / mean(summary["lowest_mode"]) - 1
+        found = mean.theory.observables(mean.expectation)
+        excess = found["susceptibility"] / mean(mean.summary["lowest_mode"]) - 1
         if (measured := mean.measured(excess)).value > _ERRORS_ABOVE_ZERO * measured.error:
-            found["correlation_length"] = excess.sqrt() / (2 * math.sin(math.pi / max(theory.shape)))
+            found["correlation_length"] = excess.sqrt() / (2 * math.sin(math.pi / max(mean.theory.shape)))
     return found
 
 
-def two_point(summary: Records, mean: Averages) -> Iterator["Obs"]:
-    """C(t) at zero momentum, from t = 0 on."""
-    return (mean(column.astype(np.float64)) for column in summary["two_point"].T)
+def two_point(mean: Averages) -> Iterator["Obs"]:
+    """The connected C(t) at zero momentum, from t = 0 on.
+
+    Without symmetry, the zero mode's share V m²/L gives way to χ/L. The rest is the same in a mirror image.
+    """
+    theory, columns = mean.theory, (column.astype(np.float64) for column in mean.summary["two_point"].T)
+    if theory.is_symmetric:
+        return map(mean, columns)
+    susceptibility, extent = theory.order_parameters(mean.expectation)["susceptibility"], max(theory.shape)
+    of_zero_mode = theory.volume * mean.summary["magnetization"] ** 2 / extent
+    return (mean(column - of_zero_mode) + susceptibility / extent for column in columns)
 
 
-def curves(summary: Records, mean: Averages) -> Curves:
+def curves(mean: Averages) -> Curves:
     """The two-point function, and the density of m in equal bins that hold every configuration."""
-    reach = np.abs(summary["magnetization"]).max() or 1.0
-    edges = np.linspace(-reach, reach, _BINS + 1)
-    bins = np.digitize(summary["magnetization"], edges[1:-1])
+    reach = np.abs(mean.summary["magnetization"]).max() or 1.0
+    if mean.images:
+        reach = np.abs(mean.images["magnetization"]).max(initial=reach, where=mean.image_shares > _NEGLIGIBLE_SHARE)
+    edges, height = np.linspace(-reach, reach, _BINS + 1), _BINS / (2 * reach)
+    bins = np.digitize(mean.summary["magnetization"], edges[1:-1])
+    image_bins = np.digitize(mean.images["magnetization"], edges[1:-1]) if mean.images else bins
 
-    def density(averages: Averages) -> list[Measured]:
-        return [averages.measured(averages((bins == each) * (_BINS / (2 * reach)))) for each in range(_BINS)]
+    def density(averages: Averages, shares: np.ndarray | float) -> list[Measured]:
+        counts = ((1 - shares) * (bins == each) + shares * (image_bins == each) for each in range(_BINS))
+        return [averages.measured(averages(height * each)) for each in counts]
 
-    raw = density(mean.unweighted)
+    raw = density(mean.unweighted, 0.0)
+    reweighted = density(mean, mean.image_shares) if np.ptp(mean.weights) or mean.images else raw
     return Curves(
-        two_point=[mean.measured(each) for each in two_point(summary, mean)],
-        histogram=Histogram(edges=edges.tolist(), raw=raw, reweighted=density(mean) if np.ptp(mean.weights) else raw),
+        two_point=[mean.measured(each) for each in two_point(mean)],
+        histogram=Histogram(edges=edges.tolist(), raw=raw, reweighted=reweighted),
     )

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from scorefield.analysis.chains import SHORTEST_SERIES, autocorrelation_time, chain_indices, split_r_hat
-from scorefield.analysis.findings import Findings
-from scorefield.ensemble import MEASUREMENTS, Ensemble, Floats
+from scorefield.analysis.checks import Checks
+from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import HmcRecord, MetropolisRecord, SamplerRecord
 
 LENGTH_IN_TAU = 50
@@ -17,50 +17,51 @@ _ERRORS_OF_AN_ECHO = 7
 _LEAST_LIKENESS = 0.25
 
 
-def check_chains(ensemble: Ensemble) -> Findings:
+def check_chains(ensemble: Ensemble) -> Checks:
     """Chains are told apart by the number that each configuration carries, however they are interleaved."""
-    record, summary = ensemble.header.sampler, ensemble.summary
-    findings, indices = Findings(_remedy(record)), chain_indices(summary["chain"])
+    theory, record, summary = ensemble.header.theory, ensemble.header.sampler, ensemble.summary
+    checks, indices = Checks(_remedy(record)), chain_indices(summary["chain"])
     shortest = min(map(len, indices))
 
     def by_chain(values: Floats) -> list[Floats]:
         return [values[chain] for chain in indices]
 
-    if (invalid := np.flatnonzero(~np.isfinite(sum(summary[name] for name in MEASUREMENTS)))).size:
-        findings.problems.append(f"Configuration {invalid[0]} has a measurement that is NaN or infinite: run again.")
-        return findings
+    if (invalid := np.flatnonzero(~np.isfinite(sum(summary[name] for name in theory.measurements)))).size:
+        checks.problems.append(f"Configuration {invalid[0]} has a measurement that is NaN or infinite: run again.")
+        return checks
     if shortest < SHORTEST_SERIES:
-        findings.problems.append(
+        checks.problems.append(
             f"A chain has {shortest} configurations, too few to measure its autocorrelation: take more samples."
         )
-        return findings
-    monitored = {"|m|": by_chain(np.abs(summary["magnetization"])), "S": by_chain(summary["action_density"])}
+        return checks
+    size = np.abs(summary["magnetization"] - theory.mirror)
+    monitored = {"|m|": by_chain(size), "S": by_chain(summary["action_density"])}
     if constant := [name for name, series in monitored.items() if not all(map(np.ptp, series))]:
-        findings.problems.append(f"{constant[0]} is constant along a chain, which has not moved: {findings.remedy}.")
-        return findings
+        checks.problems.append(f"{constant[0]} is constant along a chain, which has not moved: {checks.remedy}.")
+        return checks
 
     tau = max(map(autocorrelation_time, monitored.values()))
     r_hat = max(map(split_r_hat, monitored.values()))
-    findings.effective_samples = len(ensemble) / (2 * tau)
-    findings.diagnostics |= {"tau_int": tau, "r_hat": r_hat if math.isfinite(r_hat) else None}
+    checks.effective_samples = len(ensemble) / (2 * tau)
+    checks.diagnostics |= {"tau_int": tau, "r_hat": r_hat if math.isfinite(r_hat) else None}
     if shortest < (needed := math.ceil(LENGTH_IN_TAU * tau)):
-        findings.problems.append(
+        checks.problems.append(
             f"Chains of {shortest:,} configurations are too short for τ_int = {tau:.1f}, which needs at least "
-            f"{needed:,} in each and {needed * len(indices):,} in all: {findings.remedy}."
+            f"{needed:,} in each and {needed * len(indices):,} in all: {checks.remedy}."
         )
     if r_hat > LARGEST_R_HAT:
-        findings.problems.append(
-            f"The chains drift or disagree (split R̂ = {r_hat:.3f}, above {LARGEST_R_HAT}): {findings.remedy}."
+        checks.problems.append(
+            f"The chains drift or disagree (split R̂ = {r_hat:.3f}, above {LARGEST_R_HAT}): {checks.remedy}."
         )
     if isinstance(record, HmcRecord | MetropolisRecord):
-        _check_run(findings, record, tau)
+        _check_run(checks, record, tau)
     else:
         tables = (np.stack([chain[:shortest] for chain in series]) for series in monitored.values())
         if cause := next(filter(None, (_sign_of_other_chains(table, tau) for table in tables)), None):
-            findings.problems.append(
+            checks.problems.append(
                 f"{cause}, and errors would come out too small: check the number of chains and the sample axis."
             )
-    return findings
+    return checks
 
 
 def _remedy(record: SamplerRecord) -> str:
@@ -71,26 +72,26 @@ def _remedy(record: SamplerRecord) -> str:
     return "take longer chains, and discard their start if it is not in equilibrium"
 
 
-def _check_run(findings: Findings, record: HmcRecord | MetropolisRecord, tau: float) -> None:
+def _check_run(checks: Checks, record: HmcRecord | MetropolisRecord, tau: float) -> None:
     if record.divergences > LARGEST_DIVERGENT_SHARE * record.trajectories:
-        findings.problems.append(
+        checks.problems.append(
             f"{record.divergences:,} of {record.trajectories:,} trajectories diverged, so the tails may be missed: "
             "run more chains, with which warm-up finds a safer step size."
         )
     if not record.warmup_converged and record.warmup_trajectories < WARMUP_IN_TAU * tau * record.thinning:
-        findings.problems.append(
+        checks.problems.append(
             f"The chains had not settled after {record.warmup_trajectories:,} trajectories of warm-up: "
             + ("use accelerated HMC." if record.plain else "use a smaller lattice.")
         )
     if isinstance(record, MetropolisRecord) and not record.converged:
-        findings.problems.append(
+        checks.problems.append(
             f"The flow has not converged in {record.steps} steps, where ln q forward and backward differ by "
             f"{record.log_density_mismatch:.1g}: leave `steps` to be chosen if you gave it, or else use HMC."
         )
 
 
 def _sign_of_other_chains(table: Floats, tau: float) -> str | None:
-    """For values (chains, length). Chains that are told apart wrongly look independent, but their memory still shows.
+    """A sign, in values (chains, length), that chains were told apart wrongly: their memory then still shows.
 
     With too few, the autocorrelation jumps up at a lag. With too many, or across the wrong axis, they move together.
     """

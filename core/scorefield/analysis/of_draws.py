@@ -3,7 +3,7 @@
 import math
 
 from scorefield.analysis.chains import SHORTEST_SERIES
-from scorefield.analysis.findings import FEWEST_EFFECTIVE, Findings
+from scorefield.analysis.checks import FEWEST_EFFECTIVE, Checks
 from scorefield.analysis.weights import (
     effective_share,
     error_allowance,
@@ -23,31 +23,31 @@ _LARGEST_ADVICE = 1000
 BETTER_MODEL = "train for longer, or run a Markov chain from the model"
 
 
-def check_draws(ensemble: Ensemble) -> Findings:
+def check_draws(ensemble: Ensemble) -> Checks:
     record, samples, ess = ensemble.header.sampler, len(ensemble), effective_share(ensemble.summary["log_weight"])
-    findings = Findings("take more samples" if ess > 0.5 else f"take more samples, {BETTER_MODEL}")
+    checks = Checks("take more samples" if ess > 0.5 else f"take more samples, {BETTER_MODEL}")
     if isinstance(record, DrawRecord) and not record.converged:
-        findings.problems.append(
+        checks.problems.append(
             f"The flow has not converged in {record.steps} steps, and may bias ln Z by {record.log_weight_bias:.1g}: "
             "leave `steps` to be chosen if you gave it, or else take fewer samples, train for longer, or use HMC."
         )
     if samples < SHORTEST_SERIES:
-        findings.problems.append(f"{samples} draws are too few for an error: take more samples.")
+        checks.problems.append(f"{samples} draws are too few for an error: take more samples.")
     else:
-        findings.effective_samples = ess * samples
-    return findings
+        checks.effective_samples = ess * samples
+    return checks
 
 
-def check_weights(findings: Findings, weights: Floats, independent_samples: float, remedy: str) -> None:
+def check_weights(checks: Checks, weights: Floats, independent_samples: float, remedy: str) -> None:
     """The second check rests on the bulk of the weights, and so judges all runs of one model alike.
 
     A stricter cut on the tail would do harm: it passes just the runs that have missed the tail, and err the most.
     """
     shape, width = pareto_shape(weights), upper_width(weights)
     tail_weight = float(tail_of(weights).mean() / weights.mean())
-    findings.diagnostics |= {"pareto_k": shape, "tail_weight": tail_weight, "weight_width": width}
+    checks.diagnostics |= {"pareto_k": shape, "tail_weight": tail_weight, "weight_width": width}
     if shape is not None and shape > LARGEST_PARETO_SHAPE and tail_weight > LARGEST_HARMLESS_TAIL:
-        findings.problems.append(
+        checks.problems.append(
             f"The weights have a heavy tail (Pareto k̂ = {shape:.2f}, above {LARGEST_PARETO_SHAPE}), so the samples "
             f"miss part of the theory: {remedy}."
         )
@@ -55,7 +55,7 @@ def check_weights(findings: Findings, weights: Floats, independent_samples: floa
     if FEWEST_EFFECTIVE <= independent_samples < (needed := FEWEST_EFFECTIVE * math.exp(4 * width**2)):
         factor = math.ceil(1.5 * needed / independent_samples)
         more = f"take {factor} times the samples, or else " if factor <= _LARGEST_ADVICE else ""
-        findings.problems.append(
+        checks.problems.append(
             f"The weights are too uneven to trust their errors (ln w has a width of {width:.2f}): {more}{remedy}."
         )
 

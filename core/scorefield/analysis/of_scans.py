@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from scorefield.analysis.estimates import check_ensemble, check_target, estimate, z_score
-from scorefield.analysis.findings import LARGEST_Z
-from scorefield.analysis.observables import order_parameters
+from scorefield.analysis.checks import LARGEST_Z
+from scorefield.analysis.estimates import check_ensemble, check_weighted, z_score
 from scorefield.analysis.reweighting import LEAST_OVERLAP, Reweighting, reweighted
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import METHOD_NAMES, Sampler
@@ -19,7 +18,7 @@ from scorefield.specs.scan import Crossing, Curve, RunOutcome, Scan, ScanRun, Sc
 SCANNED = ("abs_magnetization", "susceptibility", "abs_susceptibility", "binder_cumulant")
 _ERRORS_APART = 3
 _LARGEST_Z_ALONG_CURVES = 5.0
-"""Wider than for one number, as curves have dozens of independent ones."""
+"""This is wider than for one number, as curves have dozens of independent ones."""
 
 Share = tuple[float, dict[str, Measured]]
 """The weight of one run at one κ, and what it finds there."""
@@ -38,23 +37,24 @@ class ScanAnalysis:
         self._shares: dict[tuple[Sampler, int], list[list[Share]]] = {}
 
     def add(self, run: ScanRun, ensemble: Ensemble) -> None:
-        result = estimate(ensemble, with_curves=False)
-        self._outcomes.append(
-            RunOutcome(**dict(run), effective_samples=result.effective_samples, problems=result.problems)
-        )
+        own = (sampling := check_ensemble(ensemble)).copy()
+        if own.effective_samples:
+            own.measure(check_weighted(own, ensemble, is_reweighted=False))
+        effective = round(own.effective_samples)
+        self._outcomes.append(RunOutcome(**dict(run), effective_samples=effective, problems=own.problems))
         shares = self._shares.setdefault((run.method, run.theory.shape[0]), [[] for _ in self._grid])
-        if not result.reliable:
+        if own.problems:
             return
-        reweighting, sampling = Reweighting(ensemble), check_ensemble(ensemble)
-        lowest, highest = reweighting.supported_range()
+        lowest, highest = (reweighting := Reweighting(ensemble)).supported_range()
         for kappa, found in zip(self._grid, shares, strict=True):
             if not lowest <= kappa <= highest or (overlap := reweighting.overlap(kappa)) <= LEAST_OVERLAP:
                 continue
-            mean = check_target(findings := sampling.copy(), reweighted(ensemble, kappa), is_reweighted=True)
-            if not findings.problems:
-                values = order_parameters(ensemble.summary, run.theory.volume, mean)
-                weight = result.effective_samples * (overlap - LEAST_OVERLAP)
-                found.append((weight, {name: mean.measured(value) for name, value in values.items()}))
+            mean = check_weighted(checks := sampling.copy(), reweighted(ensemble, kappa), is_reweighted=True)
+            if not checks.problems:
+                values = {
+                    name: mean.measured(each) for name, each in mean.theory.order_parameters(mean.expectation).items()
+                }
+                found.append((effective * (overlap - LEAST_OVERLAP), values))
 
     def finish(self) -> Scan:
         curves = [
@@ -95,9 +95,7 @@ class ScanAnalysis:
         ]
         cause = "The runs overlap too little: give more points, or more samples."
         if failed:
-            cause = (
-                f"Runs that failed a check: {len(failed)}. At κ = {failed[0].theory.kappa:.6g}: {failed[0].problems[0]}"
-            )
+            cause = f"Runs that failed a check: {len(failed)}. At κ = {failed[0].theory.coupling_value:.6g}: {failed[0].problems[0]}"
         yield (
             f"{METHOD_NAMES[curve.method]} at L = {curve.size} has no value at {len(missing)} of the κ "
             f"from {missing[0]:.6g} to {missing[-1]:.6g}. {cause}"

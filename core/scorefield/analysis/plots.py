@@ -1,5 +1,6 @@
 """The plots of a study and of a scan, as the web page draws them too."""
 
+import io
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from scorefield.ensemble import Floats
 from scorefield.specs.records import METHOD_NAMES
-from scorefield.specs.results import Curves, Measured, Progress, Study
+from scorefield.specs.results import Curves, Measured, Study
 from scorefield.specs.scan import Scan
 
 if TYPE_CHECKING:
@@ -20,18 +21,23 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _HMC, _DIFFUSION, _RAW = _COLOURS[0], _COLOURS[1], _COLOURS[-1]
 _LABELS = {
     "abs_magnetization": "⟨|m|⟩",
-    "susceptibility": "V⟨m²⟩",
+    "susceptibility": "V(⟨m²⟩ − ⟨m⟩²)",
     "abs_susceptibility": "V(⟨m²⟩ − ⟨|m|⟩²)",
     "binder_cumulant": "Binder cumulant",
 }
 
 
-def plot_training(study: Study, reports: Sequence[Progress]) -> "Figure":
+def as_png(figure: "Figure") -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png")
+    return content.getvalue()
+
+
+def plot_training(study: Study, history: Sequence[tuple[int, float, float]]) -> "Figure":
+    """The ESS and the loss against the updates, from a model's `history`."""
     figure, panels = _figure(_title(study), columns=2)
-    for axes, (name, label) in zip(panels, {"ess": "ESS", "loss": "Loss"}.items(), strict=True):
-        axes.plot(
-            [each.completed for each in reports], [each.metrics[name] for each in reports], ".-", color=_DIFFUSION
-        )
+    updates, *series = np.reshape(history, (-1, 3)).T
+    for axes, label, values in zip(panels, ("ESS", "Loss"), series, strict=True):
+        axes.plot(updates, values, ".-", color=_DIFFUSION)
         axes.set(xlabel="Updates", ylabel=label)
     panels[0].plot(study.training.updates, study.training.ess, "o", color=_DIFFUSION, label="Final model")
     panels[0].legend(loc="lower right", frameon=False)
@@ -88,7 +94,7 @@ def plot_configurations(study: Study, fields: Mapping[str, NDArray[Any]]) -> "Fi
 
 
 def plot_scan(scan: Scan) -> "Figure":
-    title = f"D = {scan.settings.dimensions}, λ = {scan.settings.lambda_}" + _warning(scan.reliable)
+    title = str(scan.settings) + _warning(scan.reliable)
     figure, panels = _figure(title, 2, 2, (5, 3.4))
     for axes, (name, label) in zip(panels, _LABELS.items(), strict=True):
         for curve in scan.curves:

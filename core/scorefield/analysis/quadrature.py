@@ -1,4 +1,4 @@
-"""The free energy from HMC at the nodes of a quadrature in κ, with an error for both the statistics and the rule."""
+"""The free energy from HMC at the nodes of a quadrature in g, with an error for both the statistics and the rule."""
 
 import math
 from typing import Self
@@ -13,7 +13,7 @@ from scorefield.specs.results import Estimate, Measured
 from scorefield.specs.settings import FreeEnergySettings
 
 # Kronrod's seven-point extension, exact to degree 9, of Lobatto's four-point rule on [−1, 1], exact to degree 5.
-# The ends are nodes, so that no transition can hide between the last node and the κ that was asked for.
+# The ends are nodes, so that no transition can hide between the last node and the g that was asked for.
 NODES = np.array([-1, -math.sqrt(2 / 3), -math.sqrt(1 / 5), 0, math.sqrt(1 / 5), math.sqrt(2 / 3), 1])
 KRONROD = np.array([77, 432, 625, 672, 625, 432, 77]) / 1470
 LOBATTO = np.array([1, 0, 5, 0, 5, 0, 1]) / 6
@@ -26,7 +26,7 @@ _ROUNDING = 1e-7
 
 
 class Node(BaseModel):
-    """df/dκ at one κ."""
+    """df/dg at one g."""
 
     slope: Measured
     samples: int
@@ -35,7 +35,7 @@ class Node(BaseModel):
 
 
 class Panel(BaseModel):
-    """One stretch of κ, and the nodes that have been measured in it."""
+    """One stretch of g, and the nodes that have been measured in it."""
 
     low: float
     high: float
@@ -47,7 +47,7 @@ class Panel(BaseModel):
         return len(self.nodes) == len(NODES)
 
     @property
-    def next_kappa(self) -> float:
+    def next_coupling(self) -> float:
         return self.low + (self.high - self.low) * float(1 + NODES[len(self.nodes)]) / 2
 
     @property
@@ -56,7 +56,7 @@ class Panel(BaseModel):
 
     @property
     def integral(self) -> Measured:
-        """With its statistical error."""
+        """The integral over this panel, with its statistical error."""
         return self._weighted(KRONROD)
 
     @property
@@ -87,38 +87,37 @@ class Panel(BaseModel):
         return Measured(value=weights @ values, error=float(np.linalg.norm(weights * errors)))
 
 
-def measure_node(ensemble: Ensemble, terms: Floats) -> Node:
-    """The mean of the first column of `terms` (N, 1 + C), less its regression on the others, whose means are 0.
+def measure_node(ensemble: Ensemble, variates: Floats) -> Node:
+    """The mean of ∂S/∂g over V, less its regression on the `variates` (N, C), whose means are 0.
 
     Each half of the chains takes its coefficients from the other half, so that the fit biases nothing.
     """
-    chain, slopes = ensemble.summary["chain"], terms[:, 0].copy()
-    variates = terms[:, 1:] / terms[:, 1:].std(0)
+    mean, theory, chain = Averages.of(ensemble), ensemble.header.theory, ensemble.summary["chain"]
+    of_columns = theory.slopes(ensemble.summary)
+    raw = of_columns["action_density"] + mean.image_shares * of_columns.get("reflection_cost", 0)
+    slopes, variates = raw.copy(), variates[:, variates.any(0)]
+    variates /= variates.std(0)
     for half in (chain % 2 == 0, chain % 2 == 1):
-        coefficients = np.linalg.lstsq(variates[~half] - variates[~half].mean(0), terms[~half, 0], rcond=1e-8)[0]
+        coefficients = np.linalg.lstsq(variates[~half] - variates[~half].mean(0), raw[~half], rcond=1e-8)[0]
         slopes[half] -= variates[half] @ coefficients
-    mean, checked = Averages.of(ensemble.summary), estimate(ensemble, with_curves=False)
+    checked = estimate(ensemble, with_curves=False)
     return Node(
         slope=mean.measured(mean(slopes)),
         samples=checked.samples,
         effective_samples=checked.effective_samples,
-        problems=[f"At κ = {ensemble.header.theory.kappa:.6g}: {problem}" for problem in checked.problems],
+        problems=[
+            f"At {theory.coupling.symbol} = {theory.coupling_value:.6g}: {problem}" for problem in checked.problems
+        ],
     )
-
-
-def single_site_free_energy(lambda_: float) -> float:
-    """f at κ = 0, −ln ∫ exp(−(1 − 2λ)φ² − λφ⁴) dφ. The trapezoidal rule converges exponentially on it."""
-    squares, step = np.linspace(-8, 8, 2**20, retstep=True)[0] ** 2, 16 / (2**20 - 1)
-    potential = squares + lambda_ * (squares - 1) ** 2
-    return float(potential.min() - lambda_ - np.log(step * np.exp(potential.min() - potential).sum()))
 
 
 def total_error(panels: list[Panel]) -> float:
     return math.hypot(_ROUNDING, *(panel.error for panel in panels))
 
 
-def integration_estimate(settings: FreeEnergySettings, panels: list[Panel], seconds: float) -> Estimate:
-    value = single_site_free_energy(settings.theory.lambda_) + sum(panel.integral.value for panel in panels)
+def integration_estimate(settings: FreeEnergySettings, start: float, panels: list[Panel], seconds: float) -> Estimate:
+    """The result of an integration whose free energy density at g = 0 is `start`."""
+    value = start + sum(panel.integral.value for panel in panels)
     numbers = {"free_energy_density": Measured(value=value, error=total_error(panels))}
     problems = [problem for panel in panels for problem in panel.problems]
     samples = sum(node.samples for panel in panels for node in panel.nodes)

@@ -1,61 +1,61 @@
-"""Reweighting in κ. The action is linear in it: S(κ + δ) = S(κ) − 2δ V h, with h = Σ_{x,μ} φ_x φ_{x+μ}/V."""
+"""Reweighting in the theory's coupling g. The action is linear in it: S(g + δ) = S(g) + δ ∂S/∂g."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
 
+from scorefield.analysis.averages import image_shares
 from scorefield.analysis.weights import relative_weights
-from scorefield.ensemble import Ensemble, Floats
+from scorefield.ensemble import Ensemble
 from scorefield.errors import validating
-from scorefield.physics.vacuum import check_resolvable
-from scorefield.specs.theory import Theory
 
 LEAST_OVERLAP = 0.6
 
 
 class Reweighting:
-    """How well one ensemble serves at other κ."""
+    """How well one ensemble serves at other values of g. Mirror images count, as they may gain weight there."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self._theory = ensemble.header.theory
-        self._weights = relative_weights(ensemble.summary["log_weight"])
-        slopes = 2 * self._theory.volume * ensemble.summary["hopping"]
+        theory, summary = ensemble.header.theory, ensemble.summary
+        self._own, self._weights = theory.coupling_value, relative_weights(summary["log_weight"])
+        of_columns = theory.slopes(summary)
+        slopes = theory.volume * of_columns["action_density"]
+        if np.any(of_cost := of_columns.get("reflection_cost", 0)):
+            shares = image_shares(ensemble)
+            self._weights = np.concatenate([self._weights * (1 - shares), self._weights * shares])
+            slopes = np.concatenate([slopes, slopes + theory.volume * of_cost])
         self._centred = np.where(self._weights > 0, slopes - np.average(slopes, weights=self._weights), 0)
 
-    def factors(self, kappa: float) -> Floats:
-        """The r by which each weight changes, up to a common factor."""
-        return relative_weights((kappa - self._theory.kappa) * self._centred)
-
-    def overlap(self, kappa: float) -> float:
-        """⟨r⟩²/⟨r²⟩, the share of the effective samples that is left. It falls steadily with the distance in κ."""
-        factors = self.factors(kappa)
+    def overlap(self, value: float) -> float:
+        """⟨r⟩²/⟨r²⟩ for the factors r on the weights: the share of the effective samples that is left at that g."""
+        factors = relative_weights((self._own - value) * self._centred)
         weighted = self._weights * factors
         return float(weighted.sum() ** 2 / (self._weights.sum() * np.sum(weighted * factors)))
 
     def supported_range(self) -> tuple[float, float]:
-        """The κ on either side where the overlap reaches its limit. For Gaussian h that is 0.7/std(2Vh) away."""
-        own, spread = self._theory.kappa, math.sqrt(np.average(self._centred**2, weights=self._weights))
+        """The g on either side where the overlap reaches its limit. That is about 0.7/std(∂S/∂g) away."""
+        own, spread = self._own, math.sqrt(np.average(self._centred**2, weights=self._weights))
 
         def limit(furthest: float) -> float:
             if self.overlap(furthest) >= LEAST_OVERLAP:
                 return furthest
-            return float(brentq(lambda kappa: self.overlap(kappa) - LEAST_OVERLAP, own, furthest))
+            return float(brentq(lambda value: self.overlap(value) - LEAST_OVERLAP, own, furthest))
 
         return (limit(max(0, own - 2 / spread)), limit(own + 2 / spread)) if spread else (own, own)
 
 
-def reweighted(ensemble: Ensemble, kappa: float | None) -> Ensemble:
-    """With the weights, the action and the virials of that κ, if one is given."""
-    if kappa is None:
+def reweighted(ensemble: Ensemble, value: float | None) -> Ensemble:
+    """The ensemble with the weights and measurements of that g, if one is given. Each row depends on itself alone."""
+    if value is None:
         return ensemble
     own, summary = ensemble.header.theory, ensemble.summary.copy()
     with validating("there is no theory to reweight to"):
-        theory = Theory(shape=own.shape, kappa=kappa, lambda_=own.lambda_)
-    check_resolvable(theory)
-    change = theory.kappa - own.kappa
-    summary["log_weight"] += 2 * change * theory.volume * summary["hopping"]
-    summary["action_density"] -= 2 * change * summary["hopping"]
-    summary["virial"] -= 4 * change * summary["hopping"]
-    summary["zero_mode_virial"] -= 4 * change * theory.dimensions * theory.volume * summary["magnetization"] ** 2
-    return Ensemble(ensemble.header.model_copy(update={"theory": theory}), summary, ensemble.path)
+        theory = own.at_coupling(value)
+    theory.check_resolvable()
+    change, slopes = theory.coupling_value - own.coupling_value, own.slopes(ensemble.summary)
+    summary["log_weight"] -= change * theory.volume * slopes["action_density"]
+    for name, slope in slopes.items():
+        summary[name] += change * slope
+    return replace(ensemble, header=ensemble.header.model_copy(update={"theory": theory}), summary=summary)

@@ -1,4 +1,4 @@
-"""The symmetry φ → −φ, for other people's ensembles that do not show it."""
+"""The balance between the two vacua, for other people's ensembles that do not show it."""
 
 from dataclasses import replace
 
@@ -6,32 +6,42 @@ import numpy as np
 
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.chains import SHORTEST_SERIES
-from scorefield.analysis.findings import LARGEST_Z
+from scorefield.analysis.checks import LARGEST_Z
 from scorefield.analysis.of_chains import LENGTH_IN_TAU
 from scorefield.ensemble import Ensemble
 
 
-def with_both_signs(ensemble: Ensemble) -> Ensemble:
-    """The ensemble itself if it visits both wells freely, and otherwise a copy with a random sign on each m.
+def with_both_vacua(ensemble: Ensemble) -> Ensemble:
+    """The ensemble itself if it visits both vacua freely, and otherwise a copy in which they have their right weights.
 
-    A local update seldom or never tunnels in the broken phase, and a flow can collapse onto one well. Every even
-    observable is right all the same, but ⟨m⟩ and the histogram of m are not, and their errors do not show it. A random
-    change of sign is an exact update, and the one that our own samplers make.
+    A local update seldom or never tunnels in the broken phase, and a flow can collapse onto one vacuum. Then ⟨m⟩ and
+    the histogram of m are wrong, and their errors do not show it. In a symmetric theory each m gets a random sign,
+    which is an exact update. In any other, only the configurations on the fuller side of the mirror count, and each
+    stands for itself and its image, with the weight 1 + e^(−ΔS) of the two.
     """
-    if ensemble.header.method != "imported" or not _is_lopsided(ensemble):
+    if ensemble.header.method != "imported" or not _is_lopsided(mean := Averages.of(ensemble)):
         return ensemble
-    summary = ensemble.summary.copy()
-    seed = np.frombuffer(summary["magnetization"][:SHORTEST_SERIES].astype("<f4").tobytes(), "<u4")
-    summary["magnetization"] *= np.where(np.random.default_rng(seed).random(len(summary)) < 0.5, -1, 1)
+    theory, summary = ensemble.header.theory, ensemble.summary.copy()
+    if theory.is_symmetric:
+        seed = np.frombuffer(summary["magnetization"][:SHORTEST_SERIES].astype("<f4").tobytes(), "<u4")
+        summary["magnetization"] *= np.where(np.random.default_rng(seed).random(len(summary)) < 0.5, -1, 1)
+    else:
+        sides = np.sign(summary["magnetization"] - theory.mirror)
+        is_kept = sides == np.copysign(1, mean.weights @ sides)
+        summary["log_weight"] += np.where(
+            is_kept, np.logaddexp(0, -theory.volume * summary["reflection_cost"]), -np.inf
+        )
     return replace(ensemble, summary=summary)
 
 
-def _is_lopsided(ensemble: Ensemble) -> bool:
-    """Whether ⟨m⟩ is clearly not 0, or the sign of m is too slow for its error to be known."""
-    mean = Averages.of(ensemble.summary)
+def _is_lopsided(mean: Averages) -> bool:
+    """Whether reflections would clearly move m one way more than the other, or are too slow for that to be known."""
     if (shortest := min(map(len, mean.replicas))) < SHORTEST_SERIES:
         return False
-    if not (measured := mean.measured(magnetization := mean(ensemble.summary["magnetization"]))).error:
+    shares = mean.image_shares if mean.images else 0.5
+    if not (
+        measured := mean.measured(flux := mean(shares * (mean.summary["magnetization"] - mean.theory.mirror)))
+    ).error:
         return False
-    is_slow = not mean.independent and shortest < LENGTH_IN_TAU * max(magnetization.e_tauint.values())
+    is_slow = not mean.independent and shortest < LENGTH_IN_TAU * max(flux.e_tauint.values())
     return is_slow or abs(measured.value) > LARGEST_Z * measured.error

@@ -4,8 +4,8 @@ import itertools
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scorefield.errors import InputError
@@ -15,10 +15,10 @@ FilePath = str | os.PathLike[str]
 
 def check_destination(path: Path, overwrite: bool, size: int = 0) -> None:
     """Refuse a path that cannot become a file of `size` bytes, or that holds data which would be lost."""
-    with _writing(path):
+    with writing(path):
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
-        if not overwrite and _holds_data(path):
+        if not overwrite and holds_data(path):
             raise InputError(f"{path} already exists: choose another name, or ask to overwrite it")
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         if not folder.is_dir():
@@ -44,44 +44,42 @@ def atomic_path(path: FilePath, overwrite: bool, size: int = 0) -> Iterator[Path
     check_destination(Path(path), overwrite, size)
     final = Path(path).resolve()
     partial = final.with_name(f".{final.name[:48]}.{secrets.token_hex(4)}.partial")
-    with _writing(path):
+    with writing(path):
         final.parent.mkdir(parents=True, exist_ok=True)
         partial.touch(exist_ok=False)
     try:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        if not overwrite and _holds_data(final):
-            spare = partial.replace(final.with_stem(f"{final.stem}-{secrets.token_hex(4)}"))
-            raise InputError(f"{path} has appeared since this run began, so the result is in {spare}")
-        partial.replace(final)
+        put_in_place(partial, path, overwrite)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def put_in_place(finished: Path, path: FilePath, overwrite: bool) -> None:
+    """Move a finished file to `path`, or beside it if other data have appeared there that must not be lost."""
+    final = Path(path).resolve()
+    sync(finished)
+    if not overwrite and holds_data(final):
+        spare = shutil.move(finished, final.with_stem(f"{final.stem}-{secrets.token_hex(4)}"))
+        raise InputError(f"{path} has appeared since this run began, so the result is in {spare}")
+    shutil.move(finished, final)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of files, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def holds_data(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
 @contextmanager
-def atomic_folder(
-    folder: FilePath | None, names: Sequence[str], overwrite: bool, size: int
-) -> Iterator[dict[str, Path]]:
-    """Where to write each of a folder's files, by `atomic_path`; with no folder, nowhere.
-
-    A new folder gets each file as it is finished. Old files give way only to a whole set of new ones.
-    """
-    paths = {} if folder is None else {name: Path(folder, name) for name in names}
-    for path in paths.values():
-        check_destination(path, overwrite, size)
-    with ExitStack() as stack:
-        if any(path.exists() for path in paths.values()):
-            paths = {name: stack.enter_context(atomic_path(path, overwrite)) for name, path in paths.items()}
-        yield paths
-
-
-def _holds_data(path: Path) -> bool:
-    return path.exists() and path.stat().st_size > 0
-
-
-@contextmanager
-def _writing(path: FilePath) -> Iterator[None]:
+def writing(path: FilePath) -> Iterator[None]:
+    """Turn a failure to write there into an `InputError`."""
     try:
         yield
     except OSError as error:

@@ -11,32 +11,25 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import MEASUREMENTS, Ensemble, Records, pack_configurations, summary_dtype
+from scorefield.ensemble import Batch, Ensemble, Records, pack_configurations, summary_dtype
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files import wiping
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.chunks import chunk_count, read_part
 from scorefield.files.formats import DamageError, Format
 from scorefield.files.hdf5 import open_hdf5
-from scorefield.physics.measurements import summarise
 from scorefield.specs.records import EnsembleHeader
 from scorefield.specs.settings import MAX_SAMPLES
-from scorefield.specs.theory import Theory
+from scorefield.theories.base import LatticeTheory
 
-ENSEMBLE_FORMAT = Format("ensemble", version=5)
+ENSEMBLE_FORMAT = Format("ensemble", version=5, oldest=4)
 _SITES_PER_CHUNK = 2**16
 _CHUNKS_PER_SLICE = 4
 _LONGEST_CHUNK = 64
-"""In rows, as a multiple of ours. Each slice that is read unpacks the whole of the chunks that it touches."""
+"""The most rows in a chunk, as a multiple of ours. A slice that is read unpacks all of each chunk that it touches."""
 _BYTES_PER_SUMMARY_SLICE = 2**19
 BEST_COMPRESSION = 10
 """Far more than real fields allow. It bounds the work that a small file can ask for."""
-_COLUMNS = {"log_weight": "log_weight", "chain": "chain"} | {
-    name: f"measurements/{name}" for name in (*MEASUREMENTS, "two_point")
-}
-"""Where in the file each column of the summary lies."""
-_SINCE_VERSION_4 = ("hopping", "lowest_mode", "two_point")
-"""An older file's fields are measured for these as it is read."""
 _OF_A_CONFIGURATION = ("fields", "log_weight", "chain")
 _OWN_ATTRIBUTES = ("format", "format_version", "scorefield_version", "theory", "sampler", "crc32")
 
@@ -53,11 +46,13 @@ def _disk_errors() -> Iterator[None]:
 class EnsembleWriter:
     """Takes the fields in order, and then the rest."""
 
-    def __init__(self, file: h5py.File, theory: Theory, samples: int) -> None:
+    def __init__(self, file: h5py.File, theory: LatticeTheory, samples: int) -> None:
         self._file = file
-        chunk = (min(samples, _rows_per_chunk(theory)), *theory.shape)
-        self._fields = file.create_dataset("fields", (samples, *theory.shape), "<f4", chunks=chunk, fletcher32=True)
-        self._waiting: NDArray[np.float32] = np.empty((0, *theory.shape), np.float32)
+        chunk = (min(samples, _rows_per_chunk(theory)), *theory.field_shape)
+        self._fields = file.create_dataset(
+            "fields", (samples, *theory.field_shape), "<f4", chunks=chunk, fletcher32=True
+        )
+        self._waiting: NDArray[np.float32] = np.empty((0, *theory.field_shape), np.float32)
         self._written = 0
 
     def append(self, fields: NDArray[np.float32]) -> None:
@@ -74,23 +69,25 @@ class EnsembleWriter:
     @_disk_errors()
     def finish(self, header: EnsembleHeader, summary: Records) -> None:
         self._write(len(self._waiting))
-        for column, location in _COLUMNS.items():
+        for column, location in _columns(header.theory).items():
             self._file.create_dataset(location, data=summary[column], fletcher32=True)
         texts = {"theory": header.theory.model_dump_json(), "sampler": header.sampler.model_dump_json()}
         self._file.attrs.update(ENSEMBLE_FORMAT.stamp | texts, method=header.method)
         if header.seed is not None:
             self._file.attrs["seed"] = header.seed
+        if header.request:
+            self._file.attrs["request"] = header.request
         self._file.attrs["crc32"] = _checksum(self._file)
         self._file.flush()
 
 
-def file_size(theory: Theory, samples: int) -> int:
+def file_size(theory: LatticeTheory, samples: int) -> int:
     """Bytes of data in an ensemble file."""
-    return samples * (4 * theory.volume + summary_dtype(theory.shape).itemsize)
+    return samples * (4 * theory.volume + summary_dtype(theory).itemsize)
 
 
 @contextmanager
-def write_ensemble(path: FilePath, theory: Theory, samples: int, overwrite: bool) -> Iterator[EnsembleWriter]:
+def write_ensemble(path: FilePath, theory: LatticeTheory, samples: int, overwrite: bool) -> Iterator[EnsembleWriter]:
     """Write an ensemble, which appears at `path` only if the block succeeds."""
     with (
         atomic_path(path, overwrite, file_size(theory, samples)) as partial,
@@ -100,7 +97,7 @@ def write_ensemble(path: FilePath, theory: Theory, samples: int, overwrite: bool
 
 
 @contextmanager
-def create_ensemble(path: Path, theory: Theory, samples: int) -> Iterator[EnsembleWriter]:
+def create_ensemble(path: Path, theory: LatticeTheory, samples: int) -> Iterator[EnsembleWriter]:
     """Write an ensemble straight to a `path` that no one else uses."""
     # From the layout of HDF5 1.10 on, the file's own structure has checksums too. With a chunk cache,
     # a full disk would show only on closing a dataset, and HDF5 crashes after a failure there.
@@ -122,23 +119,78 @@ def is_ensemble(path: Path) -> bool:
     return False
 
 
+def as_ensemble(given: Ensemble | FilePath) -> Ensemble:
+    return given if isinstance(given, Ensemble) else load_ensemble(given)
+
+
+def file_of(given: Ensemble | FilePath) -> Path:
+    """The file that holds an ensemble's fields."""
+    if not isinstance(given, Ensemble):
+        return Path(given)
+    if given.path is None:
+        raise InputError("this ensemble's fields were not kept: make it again with `out`, and they are")
+    return given.path
+
+
 def load_ensemble(path: FilePath) -> Ensemble:
-    """Read all of an ensemble but its fields, which `read_configurations` gives."""
+    """Read all of an ensemble but its fields, which `read_configurations` gives.
+
+    Args:
+        path: An HDF5 file that scorefield has written. `import_ensemble` reads other programs' files.
+
+    Returns:
+        The ensemble, with each configuration's weight, chain and measurements in its `summary`.
+
+    Raises:
+        InputError: If the file is missing, damaged, or of another format.
+
+    Example:
+        >>> len(scorefield.load_ensemble("hmc.h5"))
+        2000
+    """
     with _open(Path(path), str(path)) as (file, header):
         return Ensemble(header, _read_summary(file, header), Path(path))
+
+
+def read_header(path: Path) -> EnsembleHeader:
+    with _open(path, str(path)) as (_, header):
+        return header
+
+
+def read_batches(ensemble: Ensemble) -> Generator[Batch]:
+    """A stored ensemble as its sampler would have given it."""
+    start = 0
+    for records in iterate_configurations(file_of(ensemble), 0, len(ensemble)):
+        yield Batch(records["field"], ensemble.summary[start : (start := start + len(records))])
 
 
 def iterate_ensemble(path: Path, name: str) -> Generator[Ensemble]:
     """As `load_ensemble`, in consecutive slices of a fixed size. Messages call the file `name`."""
     with _open(path, name) as (file, header):
-        rows = _BYTES_PER_SUMMARY_SLICE // summary_dtype(header.theory.shape).itemsize
+        rows = _BYTES_PER_SUMMARY_SLICE // summary_dtype(header.theory).itemsize
         for start in range(0, len(file["fields"]), rows):
             yield Ensemble(header, _read_summary(file, header, slice(start, start + rows)))
 
 
-def read_configurations(path: FilePath, start: int = 0, stop: int | None = None) -> Records:
-    """Configurations `start` to `stop` of a file, as records with `field`, `log_weight` and `chain`."""
-    with _open(Path(path), str(path)) as (file, header):
+def read_configurations(path: Ensemble | FilePath, start: int = 0, stop: int | None = None) -> Records:
+    """Read the fields of an ensemble.
+
+    Args:
+        path: The ensemble's file, or an ensemble that has one.
+        start: The index of the first configuration.
+        stop: The index after the last one; by default the end.
+
+    Returns:
+        A NumPy array of records with `field`, `log_weight` and `chain`.
+
+    Raises:
+        InputError: If the file is missing, damaged, or of another format.
+
+    Example:
+        >>> scorefield.read_configurations("hmc.h5", stop=10)["field"].shape
+        (10, 4, 4)
+    """
+    with _open(path := file_of(path), str(path)) as (file, header):
         return _read_configurations([file[name] for name in _OF_A_CONFIGURATION], header, slice(start, stop))
 
 
@@ -163,7 +215,7 @@ def verify_ensemble(path: Path, name: str) -> Ensemble:
     """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
     with _open(path, name) as (file, header):
         summary, rows = _read_summary(file, header), _rows_per_chunk(header.theory)
-        if not all(np.isfinite(summary[column]).all() for column in _stored_columns(file)):
+        if not all(np.isfinite(summary[column]).all() for column in _columns(header.theory)):
             raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
         for start in range(0, len(summary), rows):
             fields = read_part(file["fields"], slice(start, start + rows))
@@ -185,14 +237,14 @@ def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
             raise InputError(f"{name} is damaged: its theory and sampler do not match their checksum")
         theory, sampler = json.loads(file.attrs["theory"]), json.loads(file.attrs["sampler"])
         seed = int(file.attrs["seed"]) if "seed" in file.attrs else None
-        header = EnsembleHeader(theory=theory, seed=seed, sampler=sampler)
+        header = EnsembleHeader(theory=theory, seed=seed, sampler=sampler, request=file.attrs.get("request"))
         if str(file.attrs["method"]) != header.method:
             raise DamageError("its method is not that of its sampler")
         _check_layout(file, header.theory, name)
         yield file, header
 
 
-def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
+def _check_layout(file: h5py.File, theory: LatticeTheory, name: str) -> None:
     """Every array has the shape that the theory implies, and lies in this file: HDF5 can point into others."""
     if file.visit_links(lambda link: not isinstance(file.get(link, getlink=True), h5py.HardLink) or None):
         raise InputError(f"{name} holds links, which an ensemble may not")
@@ -201,8 +253,8 @@ def _check_layout(file: h5py.File, theory: Theory, name: str) -> None:
         raise InputError(f"{name} has {samples:,} configurations, and an ensemble has 1 to {MAX_SAMPLES:,}")
     if file_size(theory, samples) > BEST_COMPRESSION * file.id.get_filesize():
         raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
-    shapes = {location: summary_dtype(theory.shape)[column].shape for column, location in _stored_columns(file).items()}
-    for location, shape in ({"fields": theory.shape} | shapes).items():
+    shapes = {location: summary_dtype(theory)[column].shape for column, location in _columns(theory).items()}
+    for location, shape in ({"fields": theory.field_shape} | shapes).items():
         array = file[location]
         if not isinstance(array, h5py.Dataset) or array.shape != (samples, *shape):
             raise InputError(f"{name} is damaged: {location} is not an array of shape {(samples, *shape)}")
@@ -224,24 +276,21 @@ def _has_our_attributes(file: h5py.File) -> bool:
 
 
 def _checksum(file: h5py.File) -> int:
-    """Of the attributes that hold text, which HDF5's own checksums do not cover."""
+    """The CRC of the attributes that hold text, which HDF5's own checksums do not cover."""
     return zlib.crc32(f"{file.attrs['theory']}{file.attrs['sampler']}".encode())
 
 
-def _stored_columns(file: h5py.File) -> dict[str, str]:
-    absent = _SINCE_VERSION_4 if file.attrs["format_version"] < 4 else ()
-    return {column: location for column, location in _COLUMNS.items() if column not in absent}
+def _columns(theory: LatticeTheory) -> dict[str, str]:
+    """Where in the file each column of the summary lies."""
+    measured = {name: f"measurements/{name}" for name in (*theory.measurements, "two_point")}
+    return {"log_weight": "log_weight", "chain": "chain"} | measured
 
 
 def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(None)) -> Records:
-    theory, fields, stored = header.theory, file["fields"], _stored_columns(file)
+    theory, fields = header.theory, file["fields"]
     start, stop, _ = rows.indices(len(fields))
-    summary = np.empty(stop - start, summary_dtype(theory.shape))
-    if stored != _COLUMNS:
-        for first in range(0, len(summary), step := _rows_per_chunk(theory)):
-            part = wiping.checked_fields(fields, slice(start + first, min(stop, start + first + step)))
-            summary[first : first + step] = summarise(theory, part)
-    for column, location in stored.items():
+    summary = np.empty(stop - start, summary_dtype(theory))
+    for column, location in _columns(theory).items():
         summary[column] = read_part(file[location], rows)
     wiping.check_chains_and_weights(summary, header)
     wiping.check_measurements(summary, theory, fields, start)
@@ -257,5 +306,5 @@ def _read_configurations(arrays: list[h5py.Dataset], header: EnsembleHeader, row
     return records
 
 
-def _rows_per_chunk(theory: Theory) -> int:
+def _rows_per_chunk(theory: LatticeTheory) -> int:
     return max(1, _SITES_PER_CHUNK // theory.volume)

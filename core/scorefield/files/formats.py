@@ -1,4 +1,4 @@
-"""What the two formats share: a name, a version, and one way of saying that a file cannot be read."""
+"""What the formats share: a name, a version, and one way of saying that a file cannot be read."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,10 +22,11 @@ class DamageError(Exception):
 
 @dataclass(frozen=True)
 class Format:
-    """One kind of file, at the version that this release writes."""
+    """One kind of file, with the version that this release writes and the oldest that it reads."""
 
     kind: str
     version: int
+    oldest: int
 
     @property
     def stamp(self) -> dict[str, str | int]:
@@ -33,7 +34,7 @@ class Format:
         return {"format": f"scorefield-{self.kind}", "format_version": self.version, "scorefield_version": __version__}
 
     def check(self, metadata: Mapping[str, Any], name: str) -> None:
-        """Refuse someone else's file, and ours from a later release."""
+        """Refuse someone else's file, and ours in a version that cannot be read."""
         if str(metadata.get("format")) != self.stamp["format"]:
             raise InputError(f"{name} is not a scorefield {self.kind}")
         if (version := int(metadata["format_version"])) > self.version:
@@ -41,6 +42,8 @@ class Format:
                 f"{name} has {self.kind} format version {version}, and scorefield {__version__} reads up to "
                 f"version {self.version}: upgrade scorefield"
             )
+        if version < self.oldest:
+            raise InputError(f"{name} has {self.kind} format version {version}, which is from before the first release")
 
     @contextmanager
     def reading(self, path: Path, name: str) -> Iterator[None]:

@@ -19,12 +19,12 @@ from scorefield.files.imports.runs import Reader, Run, as_one_run, with_weights_
 from scorefield.files.imports.unpacker import Unpacker
 from scorefield.specs.records import WeightsKind
 from scorefield.specs.settings import MAX_SAMPLES, ImportSettings
-from scorefield.specs.theory import FieldName, Theory
+from scorefield.theories.base import FieldName, LatticeTheory
 
 
 def import_ensemble(
     path: FilePath | Sequence[FilePath],
-    theory: Theory | None = None,
+    theory: LatticeTheory | None = None,
     *,
     key: str | None = None,
     sample_axis: int | None = None,
@@ -38,10 +38,33 @@ def import_ensemble(
     out: FilePath | None = None,
     overwrite: bool = False,
 ) -> Ensemble:
-    """Measure the configurations in another program's file or files, and copy them to `out` if that is given.
+    """Measure the configurations that another program has saved. A file of our own needs no theory, and is verified.
 
-    `weights` is a key beside the configurations, or else a file, or a file for each of theirs.
-    A file of our own format needs no theory, and is verified.
+    Args:
+        path: A NumPy, HDF5, torch, MATLAB or text file, or several.
+        theory: The theory of the configurations.
+        key: The name of the array or its group, if more than one could be meant.
+        sample_axis: The axis along which configurations follow each other, if the shape leaves that open.
+        chains: How many chains the array holds; by default one.
+        weights: The key of the weights, or `none`, or their own file, or a file for each of `path`.
+        weights_kind: Whether those are `weights`, `log_weights` or `log_q`; by default their name and values decide.
+        order: The key of the configurations' numbers, or `none` for the file's order.
+        skip_unfilled: Whether to leave out rows that were never filled, in place of refusing the file.
+        discard: How many configurations to drop from the start of each chain.
+        field: Whether the values are `phi`, `chi` or `psi`; by default `phi`, or `psi` in Albergo's convention.
+        out: Where to keep a copy in our own format.
+        overwrite: Whether that may replace a file.
+
+    Returns:
+        The ensemble, for `estimate` and the exports.
+
+    Raises:
+        InputError: If a file cannot be read in exactly one way, or states other couplings.
+
+    Example:
+        >>> numpy.save("theirs.npy", scorefield.read_configurations("hmc.h5")["field"])
+        >>> scorefield.import_ensemble("theirs.npy", theory, chains=10).header.method
+        'imported'
     """
     if not (paths := _as_paths(path)):
         raise InputError("give at least one file")
@@ -56,7 +79,7 @@ def import_ensemble(
         order=order,
         skip_unfilled=skip_unfilled,
         discard=discard,
-        field=field or (theory.own_field if theory else "phi"),
+        field=field,
     )
     if isinstance(weights, str) and (weights == "none" or not os.path.isfile(weights)):  # noqa: PTH113
         weight_files = []
@@ -99,14 +122,14 @@ def _read(
             name = next(iter(files))
             with opener.open(files[name], name):  # which names any damage first
                 raise InputError(
-                    f"{name} is not a scorefield ensemble, so give its theory: the shape, kappa and lambda"
+                    f"{name} is not a scorefield ensemble, so give its theory: the shape and the couplings"
                 )
         reader = Reader(opener, settings, theory, most, spool if out else None)
         runs = [reader.read(path, name, len(files) == 1, bool(weight_files)) for name, path in files.items()]
         header, summary, spooled = merge(_weighted(runs, weight_files, opener), len(files), settings, theory)
         if out:
             spool.flush()
-            fields = np.memmap(spool, np.float32, "r").reshape(-1, *theory.shape)
+            fields = np.memmap(spool, np.float32, "r").reshape(-1, *theory.field_shape)
             with write_ensemble(out, theory, len(summary), overwrite) as file:
                 for start in range(0, len(summary), rows := max(1, BYTES_PER_SLICE // fields[0].nbytes)):
                     file.append(fields[spooled[start : start + rows]])

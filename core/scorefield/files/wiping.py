@@ -9,12 +9,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import INDEPENDENT, MEASUREMENTS, Records
+from scorefield.ensemble import INDEPENDENT, Records, summarise
 from scorefield.files.chunks import read_part
 from scorefield.files.formats import DamageError
-from scorefield.physics.measurements import summarise
-from scorefield.specs.records import DrawRecord, EnsembleHeader
-from scorefield.specs.theory import Theory
+from scorefield.specs.records import EnsembleHeader, ProposalRecord
+from scorefield.theories.base import LatticeTheory
 
 
 def checked_fields(array: h5py.Dataset, rows: slice) -> NDArray[np.float32]:
@@ -31,16 +30,16 @@ def checked_fields(array: h5py.Dataset, rows: slice) -> NDArray[np.float32]:
 def check_chains_and_weights(records: Records, header: EnsembleHeader) -> None:
     """Refuse values of `chain` and `log_weight` that this sampler does not give."""
     chain, sampler = records["chain"], header.sampler
-    chains = 0 if isinstance(sampler, DrawRecord) else sampler.chains
+    chains = 0 if isinstance(sampler, ProposalRecord) else sampler.chains
     if not ((chain >= 0).all() and len(np.unique(chain)) <= chains if chains else (chain == INDEPENDENT).all()):
         raise DamageError(f"its chain numbers are not those of {header.method}")
-    if isinstance(sampler, DrawRecord) and np.count_nonzero(records["log_weight"] == 0) > 1:
+    if isinstance(sampler, ProposalRecord) and np.count_nonzero(records["log_weight"] == 0) > 1:
         raise DamageError("some of its weights are wiped out")
 
 
-def check_measurements(summary: Records, theory: Theory, fields: h5py.Dataset, start: int) -> None:
+def check_measurements(summary: Records, theory: LatticeTheory, fields: h5py.Dataset, start: int) -> None:
     """Measure again where a column has its first zero. The summary is that of the `fields` from `start` on."""
-    for column in (*MEASUREMENTS, "two_point"):
+    for column in (*theory.measurements, "two_point"):
         for row in np.nonzero(summary[column] == 0)[0][:1]:
             again = summarise(theory, checked_fields(fields, slice(start + row, start + row + 1)))
             if not np.allclose(again[column], summary[column][row], atol=1e-6):

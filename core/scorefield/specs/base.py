@@ -1,8 +1,10 @@
 """What all specifications share."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+Part = TypeVar("Part", bound=BaseModel)
 
 
 class Spec(BaseModel):
@@ -16,6 +18,10 @@ class Spec(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
     )
+
+    def part(self, kind: type[Part], /, **changes: Any) -> Part:
+        """A spec of another kind, with the fields that the two share and any `changes`."""
+        return kind(**{name: value for name, value in self if name in kind.model_fields} | changes)
 
 
 def _refuse_boolean(value: Any) -> Any:

@@ -2,15 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag
 
 from scorefield.specs.base import Spec
 from scorefield.specs.parts import Grid, Mode, PreconditioningName, ScheduleName, Solver
 from scorefield.specs.recipe import Network, Recipe
-from scorefield.specs.theory import Theory
+from scorefield.theories.registry import AnyTheory
 
 Sampler = Literal["diffusion", "hmc"]
-Method = Literal[Sampler, "metropolis", "imported"]
 Weights = Literal["flow", "path"]
 WeightsKind = Literal["weights", "log_weights", "log_q"]
 StoppedBy = Literal["target", "cap", "updates", "max_seconds"]
@@ -55,23 +54,21 @@ class TrainingRecord(Spec):
     seed: int
     stopped_by: StoppedBy
     loss: float
-    recipe: Recipe = Recipe(polish=False)
-    init: Theory | None = None
+    recipe: Recipe
+    init: AnyTheory | None = None
     """The theory of the model that it started from, if any."""
-
-    @field_validator("recipe", mode="before")
-    @classmethod
-    def _fill_for_older_files(cls, given: Any) -> Any:
-        """Up to format version 2 nothing was polished."""
-        return {"polish": False} | given if isinstance(given, dict) else given
 
 
 class ModelHeader(Spec):
     """All of a model but its weights."""
 
-    theory: Theory
+    theory: AnyTheory
     architecture: Architecture
     training: TrainingRecord
+    history: list[tuple[int, float, float]] = Field(default_factory=list)
+    """The updates, the ESS and the loss at points along the training. It is empty in format version 3."""
+    request: str | None = None
+    """A digest of the settings and inputs that made it, by which `resume` knows its own work."""
 
 
 class _TrajectoryRecord(Spec):
@@ -82,13 +79,13 @@ class _TrajectoryRecord(Spec):
     thinning: int
     step_size: float
     trajectory_length: float
-    clusters: bool = False
+    clusters: bool
     """Whether a cluster update followed each trajectory."""
     warmup_trajectories: int
-    """Per chain."""
+    """How many trajectories each chain ran in warm-up."""
     warmup_converged: bool
     trajectories: int
-    """After warm-up, over all chains."""
+    """How many trajectories all chains together ran after warm-up."""
     acceptance: float
     divergences: int
     warmup_seconds: float
@@ -125,7 +122,7 @@ class ImportRecord(Spec):
     """0 for independent draws."""
     weighted: bool
     discarded: int
-    """From the start of each chain."""
+    """How many configurations were dropped from the start of each chain."""
     scale: float
     """The factor that turned its values into φ."""
     files: int = 1
@@ -143,45 +140,56 @@ class ImportRecord(Spec):
     """Names the run by its first configurations, discarded ones included. It is absent up to format version 4."""
 
 
-class DrawRecord(Spec):
-    """How draws were weighed, and the bias that remains."""
+class ProposalRecord(Spec):
+    """Independent draws from any proposal, with weights whose mean is Z."""
+
+    method: str
+    log_weight_bias: float = 0.0
+    """Bound on the bias of ln Z. For a flow it is found by step doubling, and it always includes rounding."""
+    seconds: float
+
+
+class DrawRecord(ProposalRecord):
+    """Draws from a diffusion model."""
 
     method: Literal["diffusion"] = "diffusion"
     model: str | None = None
     """The model's fingerprint. It is absent up to format version 4, where a seed gave every model the same noise."""
-    weights: Weights = "flow"
+    weights: Weights
     solver: Solver
-    schedule: ScheduleName = "mixed"
+    schedule: ScheduleName
     grid: Grid
     eta: float | None = None
     steps: int
-    log_weight_bias: float
-    """Bound on the bias of ln Z, by step doubling and with rounding included. Path weights have only the rounding."""
     converged: bool
     """Whether the bias came under its bound before the cap on steps."""
-    seconds: float
-
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_for_older_files(cls, given: Any) -> Any:
-        """Up to format version 2 each kind of weights had one solver and one grid, which went unrecorded."""
-        if not isinstance(given, dict):
-            return given
-        solver, grid = ("ancestral", "linear-log") if given.get("weights") == "path" else ("rk4", "shifted-log")
-        return {"solver": solver, "grid": grid} | given
 
 
-SamplerRecord = HmcRecord | DrawRecord | MetropolisRecord | ImportRecord
+SamplerRecord = HmcRecord | MetropolisRecord | ImportRecord | ProposalRecord
+
+
+def _tag_of(record: Any) -> str:
+    method = record.get("method") if isinstance(record, dict) else getattr(record, "method", None)
+    return method if method in ("hmc", "metropolis", "imported", "diffusion") else "proposal"
 
 
 class EnsembleHeader(Spec):
     """All of an ensemble but its arrays."""
 
-    theory: Theory
+    theory: AnyTheory
     seed: int | None
     """Absent for an import."""
-    sampler: Annotated[SamplerRecord, Field(discriminator="method")]
+    sampler: Annotated[
+        Annotated[HmcRecord, Tag("hmc")]
+        | Annotated[MetropolisRecord, Tag("metropolis")]
+        | Annotated[ImportRecord, Tag("imported")]
+        | Annotated[DrawRecord, Tag("diffusion")]
+        | Annotated[ProposalRecord, Tag("proposal")],
+        Discriminator(_tag_of),
+    ]
+    request: str | None = None
+    """A digest of the settings and inputs that made it, by which `resume` knows its own work."""
 
     @property
-    def method(self) -> Method:
+    def method(self) -> str:
         return self.sampler.method

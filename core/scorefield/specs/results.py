@@ -7,8 +7,8 @@ from typing import Literal
 from pydantic import Field
 
 from scorefield.specs.base import Spec
-from scorefield.specs.records import Method, TrainingRecord
-from scorefield.specs.theory import Theory
+from scorefield.specs.records import TrainingRecord
+from scorefield.theories.registry import AnyTheory
 
 Diagnostics = dict[str, bool | int | float | str | None]
 
@@ -48,24 +48,25 @@ class Histogram(Spec):
 
     edges: list[float]
     raw: list[Measured]
-    """Of the configurations as they were sampled."""
+    """The density of the configurations as they were sampled."""
     reweighted: list[Measured]
-    """Of the theory. For a chain at its own κ, that is the same."""
+    """The density under the theory, which takes the weights and any mirror images into account."""
 
 
 class Curves(Spec):
     """The observables that are more than one number."""
 
     two_point: list[Measured]
-    """At zero momentum along the longest axis, from the distance 0 on."""
+    """The connected C(t) at zero momentum along the longest axis, from the distance 0 on."""
     histogram: Histogram
 
 
 class Estimate(Spec):
     """Observables with errors. If a check failed, the numbers are under `unchecked` and `problems` says why."""
 
-    theory: Theory
-    method: Method | Literal["integration"]
+    theory: AnyTheory
+    method: str
+    """`diffusion`, `hmc`, `metropolis`, `imported` or `integration`."""
     seed: int | None
     samples: int
     effective_samples: int

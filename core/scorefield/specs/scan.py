@@ -10,7 +10,9 @@ from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.records import Sampler
 from scorefield.specs.results import Measured
 from scorefield.specs.settings import Sized, TrainingLength
-from scorefield.specs.theory import MAX_DIMENSIONS, Extent, Theory
+from scorefield.theories.base import MAX_DIMENSIONS, Extent
+from scorefield.theories.phi4 import ExternalField, Terms, Theory, describe_potential
+from scorefield.theories.registry import AnyTheory
 
 MOST_POINTS = 100
 _NARROWEST = 1e-9
@@ -25,7 +27,7 @@ class ScanRun(Spec):
     """One ensemble of a scan."""
 
     method: Sampler
-    theory: Theory
+    theory: AnyTheory
     seed: int
 
 
@@ -40,6 +42,8 @@ class ScanSettings(Sized, TrainingLength):
     """The lowest and the highest κ."""
     lambda_: Annotated[Coupling, Field(validation_alias="lambda", serialization_alias="lambda")]
     """The quartic coupling λ."""
+    external_field: ExternalField = 0.0
+    terms: Terms = Field(default_factory=dict)
     method: ScanMethod = "hmc"
     """The sampler. `diffusion` trains a model for each run, and `both` checks one against the other."""
     points: Annotated[int, Field(ge=2, le=MOST_POINTS), NOT_BOOLEAN] | None = None
@@ -55,6 +59,8 @@ class ScanSettings(Sized, TrainingLength):
             raise ValueError("updates and max_seconds set the length of training, and a scan by HMC trains nothing")
         with validating():
             self._theory(max(self.sizes), self.kappa[1])
+        for kappa in self._spaced(5) if self.external_field or self.terms else ():
+            self._theory(max(self.sizes), kappa).check_resolvable()
         if (points := self._points(max(self.sizes))) > MOST_POINTS:
             raise ValueError(
                 f"this range of kappa takes {points:,} runs at L = {max(self.sizes)}, and the limit is {MOST_POINTS}: "
@@ -64,7 +70,7 @@ class ScanSettings(Sized, TrainingLength):
 
     @property
     def runs(self) -> list[ScanRun]:
-        """Each has a seed of its own, which its sampler, size and number fix."""
+        """The scan's ensembles. The seed of each depends on its sampler, size and number, and not on other sizes."""
         from numpy.random import SeedSequence  # which `--help` should not wait for
 
         methods: list[Sampler] = ["hmc", "diffusion"]
@@ -86,8 +92,14 @@ class ScanSettings(Sized, TrainingLength):
         points = min(self._points(max(self.sizes)), self._points_needed(max(self.sizes)))
         return self._spaced(1 + max(_FEWEST_INTERVALS, _INTERVALS_BETWEEN_RUNS * (points - 1)))
 
+    def __str__(self) -> str:
+        return f"D = {self.dimensions}, {describe_potential(self.lambda_, self.external_field, self.terms)}"
+
+    def __hash__(self) -> int:
+        return hash((self.sizes, self.kappa, self.seed))
+
     def _theory(self, size: int, kappa: float) -> Theory:
-        return Theory(shape=(size,) * self.dimensions, kappa=kappa, lambda_=self.lambda_)
+        return self.part(Theory, shape=(size,) * self.dimensions, kappa=kappa)
 
     def _spaced(self, count: int) -> list[float]:
         """Rounded to about a hundredth of their distance, since they end up in tables and the names of files."""
@@ -103,10 +115,13 @@ class ScanSettings(Sized, TrainingLength):
         """Reweighting reaches about 0.4/σ to either side, with σ² the variance of Σ φ_x φ_{x+μ}. Runs lie 0.5/σ apart.
 
         Near the transition σ²/V is about D²/λ, twice the mean field's value, and at large λ no more than 10. Well
-        inside the symmetric phase it is under a Gaussian's 2D²/K_0².
+        inside the symmetric phase it is under a Gaussian's 2D²/K_0². With a field or further terms, the
+        potential gives an estimate at a few κ.
         """
         curvature = max(0, 2 - 4 * self.lambda_ - 4 * self.dimensions * self.kappa[1])
         variance = self.dimensions**2 / max(self.lambda_, curvature**2 / 2, 1e-6) + 10
+        if self.external_field or self.terms:
+            variance = max(self._theory(size, kappa).potential.hopping_variance for kappa in self._spaced(5)) + 10
         return 1 + math.ceil(2 * math.sqrt(size**self.dimensions * variance) * (self.kappa[1] - self.kappa[0]))
 
 
@@ -142,7 +157,7 @@ class Scan(Spec):
     kappa: list[float]
     curves: list[Curve]
     crossings: list[Crossing]
-    """Of each size with the next, where the larger one's cumulant goes from clearly below to clearly above."""
+    """Where the cumulant of each size goes from clearly below to clearly above that of the next smaller one."""
     z: dict[str, float]
     """(diffusion − HMC) / their combined error, for each crossing that both find, by its sizes: `8-16`."""
     runs: list[RunOutcome]

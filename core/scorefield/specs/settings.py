@@ -10,7 +10,8 @@ from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.parts import DEFAULT_SCHEDULE, Eta, Grid, ScheduleName, Scheme, Solver, mode_needed
 from scorefield.specs.recipe import Recipe
 from scorefield.specs.records import MODES, Weights, WeightsKind
-from scorefield.specs.theory import FieldName, Theory
+from scorefield.theories.base import FieldName, LatticeTheory
+from scorefield.theories.registry import AnyTheory
 
 DEFAULT_SAMPLES = 10_000
 DEFAULT_ERROR = 1e-4
@@ -36,6 +37,10 @@ class Seeded(Spec):
         if isinstance(given, dict) and given.get("seed", 0) is None:
             return {name: value for name, value in given.items() if name != "seed"}
         return given
+
+    def with_default_seed(self, seed: int | None) -> Self:
+        """These settings with that seed in place of a drawn one. A seed that was given stays."""
+        return self if seed is None or "seed" in self.model_fields_set else self.model_copy(update={"seed": seed})
 
 
 class Sized(Seeded):
@@ -88,7 +93,7 @@ class _Chained(Sized):
 class HmcSettings(_Chained):
     """A reference ensemble by Hamiltonian Monte Carlo."""
 
-    theory: Theory
+    theory: AnyTheory
     plain: bool = False
     """Textbook HMC (unit mass, leapfrog, length 1) in place of Fourier acceleration."""
     thinning: Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN] | None = None
@@ -104,10 +109,9 @@ class ChainSettings(_Chained):
     """Steps of the flow; by default a pilot batch chooses them."""
 
 
-class ImportSettings(Spec):
-    """How to read configurations that another program has saved."""
+class FileLayout(Spec):
+    """How another program has laid out its configurations."""
 
-    theory: Theory | None = None
     key: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
     """The name of the array or its group, if more than one could be meant."""
     sample_axis: Annotated[int, Field(ge=-32, le=32), NOT_BOOLEAN] | None = None
@@ -124,20 +128,31 @@ class ImportSettings(Spec):
     """Leave out rows that were never filled, in place of refusing the file."""
     discard: Annotated[int, Field(ge=0, le=MAX_SAMPLES), NOT_BOOLEAN] = 0
     """How many configurations to drop from the start of each chain."""
-    field: FieldName = "phi"
+    field: FieldName | None = None
     """Whether the values are φ, χ = √(2κ) φ or ψ = √κ φ; by default the field in which the theory is spelled."""
+
+
+class ImportSettings(FileLayout):
+    """How to read configurations that another program has saved."""
+
+    theory: AnyTheory | None = None
+
+    @property
+    def scale(self) -> float:
+        """The stored field over φ."""
+        return self.theory.scale_of(self.field or self.theory.own_field) if self.theory else 1.0
 
     @model_validator(mode="after")
     def _check_field(self) -> Self:
-        if self.theory and not self.theory.scale_of(self.field):
-            raise ValueError(f"the field {self.field} is a multiple of √κ φ, and needs kappa > 0")
+        if not self.scale:
+            raise ValueError(f"the field {self.field or 'psi'} is a multiple of √κ φ, and needs kappa > 0")
         return self
 
 
 class FreeEnergySettings(Seeded):
     """The free energy by thermodynamic integration with HMC."""
 
-    theory: Theory
+    theory: AnyTheory
     error: Annotated[float, Field(ge=1e-6, le=1), NOT_BOOLEAN] = DEFAULT_ERROR
     """The error of the free energy density at which to stop."""
 
@@ -160,7 +175,7 @@ class TrainingLength(Spec):
 class TrainSettings(Recipe, TrainingLength, Seeded):
     """Training of a diffusion sampler."""
 
-    theory: Theory
+    theory: AnyTheory
 
     @model_validator(mode="after")
     def _check_fits_the_lattice(self) -> Self:
@@ -171,11 +186,11 @@ class TrainSettings(Recipe, TrainingLength, Seeded):
                 raise ValueError(f"{name} times the lattice's sites is past the limit of {_MOST_SITES_AT_ONCE:,}")
         return self
 
-    def check_theory_of_data(self, theory: Theory) -> None:
+    def check_theory_of_data(self, theory: LatticeTheory) -> None:
         if not theory.matches(self.theory):
             raise InputError(f"the ensemble is of {theory}, and cannot train a model of {self.theory}")
 
-    def check_init(self, theory: Theory, recipe: Recipe) -> None:
+    def check_init(self, theory: LatticeTheory, recipe: Recipe) -> None:
         """The spectral network's weights fit any theory, and the UNet's any of the same shape."""
         for name in ("network", "channels", "preconditioning"):
             if (theirs := getattr(recipe, name)) != (ours := getattr(self, name)):
@@ -185,7 +200,7 @@ class TrainSettings(Recipe, TrainingLength, Seeded):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+        return self.part(Recipe)
 
 
 class StudySettings(TrainSettings, SampleSettings):

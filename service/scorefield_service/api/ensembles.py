@@ -9,10 +9,9 @@ from fastapi.responses import FileResponse, StreamingResponse
 
 from scorefield.errors import validating
 from scorefield.files.importing import read_any
-from scorefield.specs.records import WeightsKind
 from scorefield.specs.results import Estimate
-from scorefield.specs.settings import ImportSettings
-from scorefield.specs.theory import Convention, FieldName, parse_theory, usual_field
+from scorefield.specs.settings import FileLayout, ImportSettings
+from scorefield.theories.text import TheoryText
 from scorefield_service.api import transfer
 from scorefield_service.api.dependencies import Offset, PageSize, TheCatalogue, TheQueue, TheSettings
 from scorefield_service.api.exports import EXPORTED, ExportFormat, export
@@ -24,8 +23,8 @@ from scorefield_service.schemas import EnsembleEntry, Page
 router = APIRouter(prefix="/v1/ensembles", tags=["Ensembles"])
 
 
-def _described(name: str) -> Any:
-    return Query(description=ImportSettings.model_fields[name].description)
+class UploadQuery(FileLayout, TheoryText):
+    """The theory and the layout of another program's file."""
 
 
 @router.get("")
@@ -39,41 +38,14 @@ async def upload_ensemble(
     response: Response,
     catalogue: TheCatalogue,
     settings: TheSettings,
-    shape: Annotated[str | None, Query(description="Extents joined by x, such as 16x16.")] = None,
-    kappa: float | None = None,
-    lambda_: Annotated[float | None, Query(alias="lambda")] = None,
-    mass_squared: float | None = None,
-    g: float | None = None,
-    convention: Convention | None = None,
-    key: Annotated[str | None, _described("key")] = None,
-    sample_axis: Annotated[int | None, _described("sample_axis")] = None,
-    chains: Annotated[int | None, _described("chains")] = None,
-    weights: Annotated[str | None, _described("weights")] = None,
-    weights_kind: Annotated[WeightsKind | None, _described("weights_kind")] = None,
-    order: Annotated[str | None, _described("order")] = None,
-    skip_unfilled: Annotated[bool, _described("skip_unfilled")] = False,
-    discard: Annotated[int, _described("discard")] = 0,
-    field: Annotated[FieldName | None, _described("field")] = None,
+    query: Annotated[UploadQuery, Query()],
 ) -> EnsembleEntry:
     """The body is one of our ensembles or, with its theory, another program's file, which is converted.
 
     That may be a NumPy, HDF5, torch, MATLAB or text file. An `estimate` job then analyses it.
     """
-    spelled = (shape, kappa, lambda_, mass_squared, g, convention)
     with validating():
-        theory = parse_theory(*spelled) if any(each is not None for each in spelled) else None
-        how = ImportSettings(
-            theory=theory,
-            key=key,
-            sample_axis=sample_axis,
-            chains=chains,
-            weights=weights,
-            weights_kind=weights_kind,
-            order=order,
-            skip_unfilled=skip_unfilled,
-            discard=discard,
-            field=field or usual_field(g, convention),
-        )
+        how = query.part(ImportSettings, theory=(theory := query.parse()), field=query.field or query.usual_field)
     if theory:
         check_size(settings, theory)
 

@@ -13,7 +13,7 @@ from scorefield_service.api import transfer
 from scorefield_service.api.dependencies import IdempotencyKey, Offset, PageSize, TheCatalogue, TheQueue, TheSettings
 from scorefield_service.api.streams import STREAM_RESPONSES, StreamFormat, stream_configurations
 from scorefield_service.jobs.admission import check_size
-from scorefield_service.schemas import ModelEntry, Page, SampleSpec
+from scorefield_service.schemas import SPECS, ModelEntry, Page
 
 router = APIRouter(prefix="/v1/models", tags=["Models"])
 _LARGEST_MODEL = 2**30
@@ -71,5 +71,6 @@ def sample_model(
 ) -> StreamingResponse:
     """Start a sample job, and answer with its stream. `Location` names the job, which goes on if the reader leaves."""
     given = settings.model_dump(exclude_unset=True) if settings else {}
-    job = queue.submit(SampleSpec(kind="sample", model_id=catalogue.models.get(model_id).id, **given), idempotency_key)
+    spec = SPECS["sample"].model_validate(given | {"kind": "sample", "model_id": catalogue.models.get(model_id).id})
+    job = queue.submit(spec, idempotency_key)
     return stream_configurations(request, str(job.ensemble_id), format)

@@ -91,7 +91,7 @@ def stream_configurations(
         headers["Location"] = job_location(entry.job_id)
     slices = _follow(catalogue, queue, entry, offset, offset + count)
     if form == "npy":
-        dtype = configuration_dtype(entry.theory.shape)
+        dtype = configuration_dtype(entry.theory.field_shape)
         opening = _npy_header(dtype, count)
         headers["Content-Length"] = str(len(opening) + count * dtype.itemsize)
         chunks = _as_npy(opening, slices)
@@ -103,7 +103,7 @@ def stream_configurations(
 def _follow(
     catalogue: Catalogue, queue: JobQueue, entry: EnsembleEntry, start: int, stop: int
 ) -> Generator[Records | None]:
-    """From the parts that a checkpoint covers while the job runs, and from the file once there is one."""
+    """From the segments that a checkpoint covers while the job runs, and from the file once there is one."""
     shelf = catalogue.ensembles
     while start < stop and not entry.ready:
         try:
@@ -111,7 +111,7 @@ def _follow(
                 yield batch.configurations
                 start += len(batch)
         except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ESTALE):  # the parts have just made way for the file
+            if error.errno not in (errno.ENOENT, errno.ESTALE):  # the segments have just made way for the file
                 raise
         if start < stop:
             yield None

@@ -14,12 +14,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from scorefield.errors import InputError
+from scorefield.files.unfinished import publish
 from scorefield_service.api.dependencies import with_headers
 from scorefield_service.errors import ConflictError
 from scorefield_service.jobs.queue import JobQueue
 from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf
 from scorefield_service.store.rows import new_id
-from scorefield_service.store.workspace import publish
 
 UPLOAD = "the uploaded file"
 _BINARY = "application/octet-stream"

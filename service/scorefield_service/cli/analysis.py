@@ -2,78 +2,74 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import scorefield
 from scorefield.files.atomic import check_destination
-from scorefield.specs.theory import usual_field
+from scorefield.specs.settings import FileLayout
+from scorefield.theories.text import TheoryText
 from scorefield_service.cli import options
 from scorefield_service.cli.report import exit_if_unreliable, print_result
 
 app = typer.Typer()
 
-
-@app.command()
-def estimate(
-    files: Annotated[
+_PANEL = "Another program's file"
+_OPTIONS = {
+    "files": Annotated[
         list[Path],
         typer.Argument(help="One of our ensembles or, with their theory, NumPy, HDF5, torch, MATLAB or text files."),
     ],
-    shape: options.OptionalShape = None,
-    kappa: options.Kappa = None,
-    lambda_: options.Lambda = None,
-    mass_squared: options.MassSquared = None,
-    g: options.Quartic = None,
-    convention: options.Convention = None,
-    key: options.Key = None,
-    sample_axis: options.SampleAxis = None,
-    chains: options.StoredChains = None,
-    weights: options.StoredWeights = None,
-    weights_kind: options.WeightsKind = None,
-    order: options.Order = None,
-    skip_unfilled: options.SkipUnfilled = False,
-    discard: options.Discard = 0,
-    field: options.FieldName = None,
-    reweight_to: Annotated[float | None, typer.Option(metavar="KAPPA", help="Estimate at this nearby κ.")] = None,
-    csv: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Export each configuration's measurements.")
-    ] = None,
-    pyerrors: Annotated[Path | None, typer.Option(metavar="FILE.json.gz", help="Export the observables.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.h5", help="Keep an import as an ensemble.")] = None,
-    overwrite: options.Overwrite = False,
-    seed: Annotated[int | None, typer.Option(help="Has no effect: nothing in the analysis is random.")] = None,
-    device: Annotated[str | None, typer.Option(help="Has no effect: the analysis runs on the CPU.")] = None,
-    as_json: options.AsJson = False,
+    **options.options_for(TheoryText, "Theory"),
+    **options.options_for(FileLayout, _PANEL),
+    "weights": Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY|FILE",
+            help=f"{FileLayout.model_fields['weights'].description} Or their own file, once or once for each file.",
+            rich_help_panel=_PANEL,
+        ),
+    ],
+    "reweight_to": Annotated[float | None, typer.Option(metavar="KAPPA", help="Estimate at this nearby κ.")],
+    "csv": Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Export each configuration's measurements.")],
+    "pyerrors": Annotated[Path | None, typer.Option(metavar="FILE.json.gz", help="Export the observables.")],
+    "out": Annotated[Path | None, typer.Option(metavar="FILE.h5", help="Keep an import as an ensemble.")],
+    "overwrite": options.Overwrite,
+    "seed": Annotated[int | None, typer.Option(help="Has no effect: nothing in the analysis is random.")],
+    "device": Annotated[str | None, typer.Option(help="Has no effect: the analysis runs on the CPU.")],
+    "as_json": options.AsJson,
+}
+
+
+def estimate(
+    files: list[Path],
+    weights: list[str] | None,
+    reweight_to: float | None,
+    csv: Path | None,
+    pyerrors: Path | None,
+    out: Path | None,
+    overwrite: bool,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Analyse stored configurations, and export their numbers."""
-    spelled = (shape, kappa, lambda_, mass_squared, g, convention)
-    theory = options.parse_theory(*spelled) if any(each is not None for each in spelled) else None
+    text, theory = options.take_theory(given)
+    layout: dict[str, Any] = {"field": text.usual_field} | options.take_settings(FileLayout, given)
     _check_outputs(
         [*files, *filter(os.path.isfile, weights or [])], [path for path in (csv, pyerrors, out) if path], overwrite
     )
-    ensemble = scorefield.import_ensemble(
-        files,
-        theory,
-        key=key,
-        sample_axis=sample_axis,
-        chains=chains,
-        weights=weights[0] if weights and len(weights) == 1 else weights,
-        weights_kind=weights_kind,
-        order=order,
-        skip_unfilled=skip_unfilled,
-        discard=discard,
-        field=field or usual_field(g, convention),
-        out=out,
-        overwrite=overwrite,
-    )
+    stored_weights = weights[0] if weights and len(weights) == 1 else weights
+    ensemble = scorefield.import_ensemble(files, theory, **layout, weights=stored_weights, out=out, overwrite=overwrite)
     print_result(result := scorefield.estimate(ensemble, reweight_to=reweight_to), as_json)
     if csv:
         scorefield.export_csv(ensemble, csv, reweight_to=reweight_to, overwrite=overwrite)
     if pyerrors:
         scorefield.export_pyerrors(ensemble, pyerrors, reweight_to=reweight_to, overwrite=overwrite)
     exit_if_unreliable(result)
+
+
+app.command()(options.with_options(estimate, _OPTIONS, required=("files",)))
 
 
 def _check_outputs(sources: list[Path | str], outputs: list[Path], overwrite: bool) -> None:

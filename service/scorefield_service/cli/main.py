@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from scorefield.errors import InputError, ScorefieldError, describe_invalid, describe_out_of_memory
 from scorefield.version import __version__
-from scorefield_service.cli import analysis, campaigns, compute, jobs, services
+from scorefield_service.cli import analysis, compute, experiments, jobs, services
 from scorefield_service.cli.stopping import unwind_on_signals
 
 FAILED, BAD_INPUT = 1, 2
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 app.add_typer(compute.app)
 app.add_typer(analysis.app)
-app.add_typer(campaigns.app)
+app.add_typer(experiments.app)
 app.add_typer(services.app)
 app.add_typer(jobs.app)
 

@@ -1,86 +1,31 @@
-"""Options that commands share. Their help is the description of the setting that they fill."""
+"""Options, made from the fields of the settings that they fill. Those that no setting has are spelled out here."""
 
+import re
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from scorefield.errors import InputError
-from scorefield.specs import parts, recipe, records, theory
-from scorefield.specs.settings import FreeEnergySettings, HmcSettings, ImportSettings, SampleSettings, TrainSettings
-from scorefield.specs.theory import Theory
+from scorefield.specs.recipe import Recipe
+from scorefield.specs.settings import Seeded
+from scorefield.theories.base import LatticeTheory
+from scorefield.theories.text import TheoryText, parse_terms
 
+Options = dict[str, Any]
+"""The annotations of a command's parameters, by their names."""
 
-def option(model: type[BaseModel], field: str, *names: str, **extra: Any) -> Any:
-    return typer.Option(*names, help=model.model_fields[field].description, **extra)
-
-
-Shape = Annotated[str, option(Theory, "shape", metavar="16x16", rich_help_panel="Theory")]
-OptionalShape = Annotated[str | None, option(Theory, "shape", metavar="16x16", rich_help_panel="Theory")]
-Kappa = Annotated[float | None, option(Theory, "kappa", rich_help_panel="Theory")]
-Lambda = Annotated[float | None, option(Theory, "lambda_", "--lambda", rich_help_panel="Theory")]
-MassSquared = Annotated[float | None, option(theory.MassAndCoupling, "mass_squared", rich_help_panel="Theory")]
-Quartic = Annotated[float | None, option(theory.MassAndCoupling, "g", "--g", rich_help_panel="Theory")]
-Convention = Annotated[theory.Convention | None, option(theory.MassAndCoupling, "convention", rich_help_panel="Theory")]
-
-_IMPORT = "Another program's file"
-Key = Annotated[str | None, option(ImportSettings, "key", rich_help_panel=_IMPORT)]
-SampleAxis = Annotated[int | None, option(ImportSettings, "sample_axis", rich_help_panel=_IMPORT)]
-StoredChains = Annotated[int | None, option(ImportSettings, "chains", rich_help_panel=_IMPORT)]
-StoredWeights = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="KEY|FILE",
-        help=f"{ImportSettings.model_fields['weights'].description} Or their own file, once or once for each file.",
-        rich_help_panel=_IMPORT,
-    ),
-]
-WeightsKind = Annotated[records.WeightsKind | None, option(ImportSettings, "weights_kind", rich_help_panel=_IMPORT)]
-Order = Annotated[str | None, option(ImportSettings, "order", metavar="KEY", rich_help_panel=_IMPORT)]
-SkipUnfilled = Annotated[bool, option(ImportSettings, "skip_unfilled", "--skip-unfilled", rich_help_panel=_IMPORT)]
-Discard = Annotated[int, option(ImportSettings, "discard", rich_help_panel=_IMPORT)]
-FieldName = Annotated[theory.FieldName | None, option(ImportSettings, "field", rich_help_panel=_IMPORT)]
-
-Samples = Annotated[int, option(SampleSettings, "samples")]
-Seed = Annotated[int | None, option(SampleSettings, "seed")]
-Updates = Annotated[int | None, option(TrainSettings, "updates")]
-MaxSeconds = Annotated[float | None, option(TrainSettings, "max_seconds")]
-Preset = Annotated[recipe.Preset | None, option(recipe.Recipe, "preset", rich_help_panel="Method")]
-Network = Annotated[recipe.Network | None, option(recipe.Recipe, "network", rich_help_panel="Method")]
-Target = Annotated[recipe.Target | None, option(recipe.Recipe, "target", rich_help_panel="Method")]
-Data = Annotated[
-    Path | None, typer.Option(metavar="FILE.h5", help="The data of a d- target.", rich_help_panel="Method")
-]
-Init = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="MODEL", help="Start from a model of a smaller lattice or a nearby κ.", rich_help_panel="Method"
-    ),
-]
-_FINER = [name for name in recipe.Recipe.model_fields if name not in ("preset", "network", "target", "schedule")]
-Choices = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help=f"Any of {', '.join(_FINER)}.", rich_help_panel="Method"),
-]
-Weights = Annotated[records.Weights | None, option(SampleSettings, "weights", rich_help_panel="Method")]
-Steps = Annotated[int | None, option(SampleSettings, "steps", rich_help_panel="Method")]
-Schedule = Annotated[parts.ScheduleName | None, option(recipe.Recipe, "schedule", rich_help_panel="Method")]
-SolverSchedule = Annotated[parts.ScheduleName | None, option(SampleSettings, "schedule", rich_help_panel="Method")]
-Solver = Annotated[parts.Solver | None, option(SampleSettings, "solver", rich_help_panel="Method")]
-Grid = Annotated[parts.Grid | None, option(SampleSettings, "grid", rich_help_panel="Method")]
-Eta = Annotated[float | None, option(SampleSettings, "eta", rich_help_panel="Method")]
-Error = Annotated[float, option(FreeEnergySettings, "error")]
-Plain = Annotated[bool, option(HmcSettings, "plain", "--plain")]
-Chains = Annotated[int | None, option(HmcSettings, "chains")]
-Thinning = Annotated[int | None, option(HmcSettings, "thinning")]
-
+Seed = Annotated[int | None, typer.Option(help=Seeded.model_fields["seed"].description)]
 Device = Annotated[
     str | None, typer.Option(envvar="SCOREFIELD_DEVICE", help="cpu, cuda or cuda:N; by default CUDA if there is one.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already there.")]
-EnsembleOut = Annotated[Path | None, typer.Option(metavar="FILE.h5", help="Keep the configurations in this file.")]
 DataDir = Annotated[
     Path | None,
     typer.Option(
@@ -88,28 +33,98 @@ DataDir = Annotated[
     ),
 ]
 
+_FINER = [name for name in Recipe.model_fields if name not in ("preset", "network", "target", "schedule")]
+"""The choices of a recipe that go under --set, as few users need them."""
+_OF_THE_METHOD = {*Recipe.model_fields, "weights", "steps", "solver", "grid", "eta"}
 
-def parse_recipe(choices: list[str] | None, **named: str | None) -> dict[str, Any]:
-    parsed: dict[str, Any] = {}
-    for choice in choices or []:
+
+def options_for(settings: type[BaseModel], panel: str | None = None) -> Options:
+    """An option for each field. It is None where it is not given, so that the settings' own default applies."""
+    found: Options = {}
+    fields = sorted(settings.model_fields.items(), key=lambda each: (not each[1].is_required(), each[0] == "seed"))
+    for name, field in fields:
+        if name == "theory" and settings is not TheoryText:
+            found = options_for(TheoryText, "Theory") | found
+        elif name in _FINER and issubclass(settings, Recipe):
+            option = typer.Option(
+                "--set", metavar="NAME=VALUE", help=f"Any of {', '.join(_FINER)}.", rich_help_panel="Method"
+            )
+            found["choices"] = Annotated[list[str] | None, option]
+        else:
+            found[name] = _option(name, field, panel or ("Method" if name in _OF_THE_METHOD else None))
+    return found
+
+
+def take_settings(settings: type[BaseModel], given: dict[str, Any]) -> dict[str, Any]:
+    """Remove from `given` what `options_for` added, and turn it into the arguments of the settings."""
+    taken: dict[str, Any] = {}
+    if "theory" in settings.model_fields and settings is not TheoryText:
+        if (theory := take_theory(given)[1]) is None:
+            raise InputError("give the theory, such as --shape 16x16 --kappa 0.2705 --lambda 0.022")
+        taken["theory"] = theory
+    for choice in given.pop("choices", None) or [] if issubclass(settings, Recipe) else []:
         name, _, value = (part.strip() for part in choice.partition("="))
         if (name := name.replace("-", "_")) not in _FINER:
             raise InputError(f"--set {choice}: give NAME=VALUE, with one of {', '.join(_FINER)}")
-        parsed[name] = {"true": True, "false": False}.get(value.lower(), value)
-    return parsed | {name: value for name, value in named.items() if value}
+        taken[name] = {"true": True, "false": False}.get(value.lower(), value)
+    for name, field in settings.model_fields.items():
+        if (value := given.pop(name, None)) is not None:
+            taken[field.serialization_alias or name] = _from_text(name, _plain_type(field.annotation), value)
+    return taken
 
 
-def parse_theory(
-    shape: str | None,
-    kappa: float | None,
-    lambda_: float | None,
-    mass_squared: float | None,
-    g: float | None,
-    convention: theory.Convention | None,
-) -> Theory:
-    parsed = theory.parse_theory(shape, kappa, lambda_, mass_squared, g, convention)
-    if g is not None:
-        field = theory.usual_field(g, convention)
-        relation = f"{theory.FIELD_SYMBOLS[field]} = {parsed.scale_of(field):.8g} φ"
-        typer.echo(f"That is {parsed}. Results are of φ, with {relation}.", err=True)
-    return parsed
+def take_theory(given: dict[str, Any]) -> tuple[TheoryText, LatticeTheory | None]:
+    """Remove the theory's options from `given`, and tell the user what a spelling by m² and g has become."""
+    text = TheoryText(**take_settings(TheoryText, given))
+    if (theory := text.parse()) and (explanation := text.explain(theory)):
+        typer.echo(explanation, err=True)
+    return text, theory
+
+
+def with_options(function: Callable[..., None], options: Mapping[str, Any], required: tuple[str, ...] = ()) -> Any:
+    """Make typer pass these options to a function that takes any keywords."""
+
+    def parameter(name: str, annotation: Any) -> Parameter:
+        default = Parameter.empty if name in required else False if get_args(annotation)[0] is bool else None
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+    function.__signature__ = Signature([parameter(*each) for each in options.items()])  # type: ignore[attr-defined]
+    function.__annotations__ = dict(options)
+    return function
+
+
+def _option(name: str, field: FieldInfo, panel: str | None) -> Any:
+    kind, flag, metavar = _plain_type(field.annotation), "--" + name.strip("_").replace("_", "-"), None
+    if kind is bool and field.default:
+        flag += f"/--no-{flag[2:]}"
+    elif get_origin(kind) is tuple:
+        kind, metavar = str, "8,16" if ... in get_args(kind) else "LOW:HIGH"
+    elif get_origin(kind) is dict or name == "term":
+        return Annotated[
+            list[str] | None,
+            typer.Option(
+                "--term", metavar="P=C", help=TheoryText.model_fields["term"].description, rich_help_panel=panel
+            ),
+        ]
+    default = str(field.default) if field.default and not field.is_required() and not field.default_factory else False
+    option = typer.Option(flag, help=field.description, metavar=metavar, show_default=default, rich_help_panel=panel)
+    return Annotated[kind | None, option]
+
+
+def _plain_type(annotation: Any) -> Any:
+    """The type without its constraints, and without None."""
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        return _plain_type(next(each for each in get_args(annotation) if each is not NoneType))
+    return annotation
+
+
+def _from_text(name: str, kind: Any, value: Any) -> Any:
+    if get_origin(kind) is dict:
+        return parse_terms(value)
+    if get_origin(kind) is not tuple:
+        return value
+    if ... in get_args(kind):
+        return re.split(r"[,\s]+", value.strip(", "))
+    if len(ends := re.split(r"\s*(?::|\.\.|,|\s)\s*", value.strip())) != 2:
+        raise InputError(f"{name}: give a range such as 0.26:0.28, and not {value!r}")
+    return ends

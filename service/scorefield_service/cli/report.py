@@ -54,10 +54,11 @@ def print_result(result: Result, as_json: bool = False) -> None:
 def _title(estimate: Estimate) -> str:
     facts, diagnostics = [str(estimate.theory)], estimate.diagnostics
     if "reweighted_from" in diagnostics:
-        facts.append(f"reweighted from κ = {diagnostics['reweighted_from']}")
+        facts.append(f"reweighted from {estimate.theory.coupling.symbol} = {diagnostics['reweighted_from']}")
     if estimate.method == "imported":
         facts += _how_it_was_read(diagnostics)
     facts += ["signs of m randomised"] * ("signs_randomised" in diagnostics)
+    facts += ["vacua reweighted"] * ("vacua_reweighted" in diagnostics)
     return ", ".join(facts + [f"seed {estimate.seed}"] * (estimate.seed is not None))
 
 
@@ -79,7 +80,7 @@ def _how_it_was_read(diagnostics: Diagnostics) -> list[str]:
 
 def _print_scan(console: Console, scan: Scan) -> None:
     settings = scan.settings
-    title = f"D = {settings.dimensions}, λ = {settings.lambda_}, {len(scan.runs)} runs, seed {settings.seed}"
+    title = f"{settings}, {len(scan.runs)} runs, seed {settings.seed}"
     console.print(title, style="bold")
     table = Table("κ", box=box.SIMPLE_HEAD)
     for curve in scan.curves:
@@ -109,7 +110,9 @@ def _describe_training(record: TrainingRecord) -> str:
 def _table(result: Study | Estimate, sides: list[Estimate]) -> Table:
     table = Table("Observable", box=box.SIMPLE_HEAD)
     for side in sides:
-        table.add_column(METHOD_NAMES[side.method] + ("" if side.reliable else " (unchecked)"), justify="right")
+        table.add_column(
+            METHOD_NAMES.get(side.method, side.method) + ("" if side.reliable else " (unchecked)"), justify="right"
+        )
     if isinstance(result, Study):
         table.add_column("z", justify="right")
     for name in dict.fromkeys(name for side in sides for name in side.numbers):

@@ -1,4 +1,4 @@
-"""A batch system's SIGTERM or a closed terminal unwinds a command as Ctrl-C does, which removes unfinished files."""
+"""A batch system's SIGTERM or a closed terminal unwinds a command as Ctrl-C does, which keeps only its checkpoint."""
 
 import signal
 import threading

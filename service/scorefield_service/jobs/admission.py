@@ -3,13 +3,13 @@
 import sqlalchemy as sa
 
 from scorefield.errors import InputError
-from scorefield.specs.theory import Theory
+from scorefield.theories.base import LatticeTheory
 from scorefield_service.errors import ConflictError, QueueFullError
 from scorefield_service.settings import Settings
 from scorefield_service.store.tables import ACTIVE, JOBS
 
 
-def check_size(settings: Settings, theory: Theory, samples: int = 0) -> None:
+def check_size(settings: Settings, theory: LatticeTheory, samples: int = 0) -> None:
     if theory.volume > settings.max_sites:
         raise InputError(
             f"the lattice has {theory.volume:,} sites, and the limit is {settings.max_sites:,} (SCOREFIELD_MAX_SITES)"

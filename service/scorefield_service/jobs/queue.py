@@ -5,24 +5,15 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from scorefield.runs.kinds import KINDS
 from scorefield.specs.results import Progress
+from scorefield.specs.settings import TrainSettings
 from scorefield_service.errors import ConflictError, NotFoundError
 from scorefield_service.jobs.admission import check_room
 from scorefield_service.jobs.dispatch import Dispatcher
-from scorefield_service.jobs.records import Submission
+from scorefield_service.jobs.submission import Submission
 from scorefield_service.logs import log
-from scorefield_service.schemas import (
-    AnySpec,
-    ChainSpec,
-    Entry,
-    EstimateSpec,
-    Job,
-    Page,
-    SampleSpec,
-    ScanSpec,
-    Status,
-    Trains,
-)
+from scorefield_service.schemas import Entry, Job, JobSpec, Page, Status
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import AnyEntry, Catalogue, Shelf, discard
 from scorefield_service.store.database import OUTAGE
@@ -44,18 +35,15 @@ class JobQueue:
         self._catalogue, self._jobs, self._settings = catalogue, catalogue.jobs, settings
         self.dispatcher = Dispatcher(catalogue)
 
-    def submit(self, spec: AnySpec, idempotency_key: str | None = None) -> Job:
+    def submit(self, spec: JobSpec, idempotency_key: str | None = None) -> Job:
         """Record and queue a job in one transaction, or return the job that already has this idempotency key."""
         job_id = new_id()
         with self._catalogue.database.exclusive() as connection:
             if earlier := self._submitted_with(idempotency_key, spec):
                 return earlier
             source, submission = self._checked_source(spec), Submission(self._catalogue, self._settings)
-            if isinstance(spec, ScanSpec):
-                submission.add_scan(job_id, spec, idempotency_key=idempotency_key)
-            else:
-                theory = getattr(spec, "theory", None) or source.theory  # type: ignore[union-attr]
-                submission.add(job_id, spec, theory, source_id=source and source.id, idempotency_key=idempotency_key)
+            columns = {"source_id": source and source.id, "idempotency_key": idempotency_key}
+            submission.add(job_id, spec, source.theory if source else None, **columns)
             check_room(self._settings, connection, submission.needed_bytes, self._catalogue.free_bytes, len(submission))
             submission.write(connection)
             if _can_start(spec, source):
@@ -163,25 +151,23 @@ class JobQueue:
                 self._jobs.update(connection, scan_id, progress=progress)
                 connection.execute(EVENTS.insert().values(job_id=scan_id, number=scan["events"] - 1, progress=progress))
 
-    def _checked_source(self, spec: AnySpec) -> Entry | None:
+    def _checked_source(self, spec: JobSpec) -> Entry | None:
         """The model or ensemble that a job reads."""
         source: Entry
-        if isinstance(spec, SampleSpec | ChainSpec):
-            source = self._catalogue.models.get(spec.model_id)
-        elif isinstance(spec, Trains) and spec.init_model_id:
-            source = model = self._catalogue.models.get(spec.init_model_id)
-            if model.training:
+        if model_id := spec.input_ids.get("model") or spec.input_ids.get("init"):
+            source = model = self._catalogue.models.get(model_id)
+            if isinstance(spec, TrainSettings) and model.training:
                 spec.check_init(model.theory, model.training.recipe)
-        elif isinstance(spec, EstimateSpec | Trains) and spec.ensemble_id:
-            source = self._catalogue.ensembles.get(spec.ensemble_id)
-            if isinstance(spec, Trains):
+        elif ensemble_id := spec.input_ids.get("ensemble"):
+            source = self._catalogue.ensembles.get(ensemble_id)
+            if isinstance(spec, TrainSettings):
                 spec.check_theory_of_data(source.theory)
         else:
             return None
         self.check_coming(source)
         return source
 
-    def _submitted_with(self, key: str | None, spec: AnySpec) -> Job | None:
+    def _submitted_with(self, key: str | None, spec: JobSpec) -> Job | None:
         if key is None or not (rows := self._jobs.where(JOBS.c.idempotency_key == key)):
             return None
         job, drawn = job_from(rows[0]), set() if "seed" in spec.model_fields_set else {"seed"}
@@ -194,9 +180,9 @@ def _with_runs(job_id: str) -> Condition:
     return (JOBS.c.id == job_id) | (JOBS.c.scan_id == job_id)
 
 
-def _can_start(spec: AnySpec, source: Entry | None) -> bool:
+def _can_start(spec: JobSpec, source: Entry | None) -> bool:
     """Otherwise a worker's `release_held` gives it a turn, as it does to the runs of a scan."""
-    return not isinstance(spec, ScanSpec) and (source is None or source.ready)
+    return not (spec.kind in KINDS and KINDS[spec.kind].spreads) and (source is None or source.ready)
 
 
 def job_from(row: sa.RowMapping) -> Job:

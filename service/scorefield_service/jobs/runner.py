@@ -13,9 +13,9 @@ import torch
 
 import scorefield
 from scorefield.errors import ScorefieldError, describe_out_of_memory
+from scorefield_service.jobs.host import InputPendingError, JobHost
 from scorefield_service.jobs.lease import Lease, LeaseLostError
 from scorefield_service.jobs.queue import JobQueue, job_from
-from scorefield_service.jobs.stages import InputPendingError, Stages
 from scorefield_service.jobs.turn import Turn, TurnOverError
 from scorefield_service.logs import log
 from scorefield_service.store.catalogue import Catalogue
@@ -66,10 +66,10 @@ class Runner:
     def _run(self, lease: Lease) -> None:
         log.info("Job started" if lease.number == 1 else "Job continued", kind=lease.row["spec"]["kind"])
         self._report_on_scan(lease)
-        stages = Stages(Turn(lease, self._device, self.stopping), self._catalogue, self._queue, self._load_model)
+        turn = Turn(lease, self._device, self.stopping)
         try:
             with torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext():
-                result = stages.run(job_from(lease.row))
+                result = JobHost(job_from(lease.row), turn, self._catalogue, self._queue, self._load_model).run()
         except (LeaseLostError, *OUTAGE):
             raise
         except TurnOverError:

@@ -1,122 +1,79 @@
-"""Driving an iteration for a worker: checkpoints, reports, and the points at which a job can stop."""
+"""A worker's stretch of work on one job, as the Watcher of its runs: reports, and the points at which it can stop."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from scorefield.checkpoint import encode_checkpoint, read_checkpoint
-from scorefield.ensemble import Batch
-from scorefield.errors import InputError
+from scorefield.runs.base import Run
+from scorefield.runs.checkpoint import Checkpoint
+from scorefield.runs.driver import Watcher, check_memory, drive
 from scorefield.specs.results import Progress
-from scorefield.tasks import Iteration
 from scorefield_service.jobs.lease import Lease, LeaseLostError
-from scorefield_service.store.workspace import Workspace, publish
-
-_SECONDS_BETWEEN_REPORTS = 1.0
-_SHARE_AT_RISK = 0.05
-_SECONDS_BETWEEN_CHECKPOINTS = (1.0, 30.0)
+from scorefield_service.store.workspace import Workspace
 
 
 class TurnOverError(Exception):
     """The worker is stopping, or a shorter job is waiting."""
 
 
-@dataclass
-class Draft:
-    """A workspace in the hands of one lease."""
+class Turn(Watcher):
+    """Checkpoints are eager, since streams read only what they cover, and a job that stops should lose nothing."""
 
-    workspace: Workspace
-    staging: Path
-    saved: int = 0
-    """Configurations that the checkpoint covers."""
-    unsaved: int = 0
-
-    @property
-    def file(self) -> Path:
-        """Where to write the finished model or ensemble."""
-        return self.staging / "file"
-
-    def restore(self, iteration: Iteration, device: torch.device) -> None:
-        if not self.workspace.checkpoint.exists():
-            return
-        try:
-            state = read_checkpoint(self.workspace.checkpoint, device)
-        except InputError as error:
-            raise InputError(f"submit the job again, as it cannot go on: {error}") from error
-        iteration.restore(state["iteration"])
-        self.saved = state["configurations"]
-
-    def append(self, batch: Batch) -> None:
-        with (self.staging / "part").open("ab") as part:
-            part.write(self.workspace.pack(batch).data)
-        self.unsaved += len(batch)
-
-    def save(self, iteration: Iteration) -> None:
-        """The part goes first: until the checkpoint follows, no reader sees it and the next lease replaces it."""
-        if self.unsaved:
-            publish(self.staging / "part", self.workspace.part(self.saved))
-        state = {"iteration": iteration.state(), "configurations": self.saved + self.unsaved}
-        (self.staging / "checkpoint").write_bytes(encode_checkpoint(state))
-        publish(self.staging / "checkpoint", self.workspace.checkpoint)
-        self.saved, self.unsaved = self.saved + self.unsaved, 0
-
-
-class Turn:
-    """One stretch of work on one job."""
+    seconds_between_reports = 1.0
+    is_eager = True
 
     def __init__(self, lease: Lease, device: torch.device, stopping: threading.Event) -> None:
+        super().__init__(lease.report)
         self.lease, self.device, self._stopping = lease, device, stopping
-        self._report_due = 0.0
+        self._on_saved: Callable[[int], None] | None = None
 
     @contextmanager
-    def draft(self, workspace: Workspace) -> Iterator[Draft]:
+    def staging(self, workspace: Workspace) -> Iterator[Path]:
         """Shut every earlier lease out of the workspace, and then make sure that there is no later one."""
         with workspace.staging(self.lease.number) as staging:
             if not self.lease.is_held():
                 raise LeaseLostError
-            yield Draft(workspace, staging)
+            yield staging
 
-    def drive(self, iteration: Iteration, draft: Draft, on_saved: Callable[[int], None] = lambda _: None) -> None:
-        """Advance from the checkpoint to the end, and save one there. `on_saved` gets the configurations it covers."""
-        draft.restore(iteration, self.device)
-        on_saved(draft.saved)
-        self.report(iteration.progress)
-        due = self._next_checkpoint()
-        while not iteration.done:
-            if batch := iteration.advance():
-                draft.append(batch)
-            try:
-                if iteration.done or time.monotonic() > self._report_due or self._stopping.is_set():
-                    self.report(iteration.progress)
-                    if not iteration.done and self.lease.should_give_way():
-                        raise TurnOverError
-            except (TurnOverError, LeaseLostError):
-                with suppress(OSError):  # after a cancellation this keeps the work; after a move it cannot succeed
-                    draft.save(iteration)
-                raise
-            if iteration.done or time.monotonic() > due or (draft.unsaved and not draft.saved):
-                draft.save(iteration)
-                on_saved(draft.saved)
-                self.lease.note_checkpoint()
-                due = self._next_checkpoint()
+    def complete(
+        self, run: Run[Any], workspace: Workspace, staging: Path, on_saved: Callable[[int], None] | None = None
+    ) -> Checkpoint:
+        """Drive a run from its checkpoint to its end. `on_saved` hears how many configurations can be read."""
+        check_memory(run)
+        checkpoint, self._on_saved = Checkpoint(workspace, staging, "submit the job again"), on_saved
+        checkpoint.restore(run, self.device)
+        if on_saved:
+            on_saved(checkpoint.configurations)
+        self.report(run.progress)
+        for _ in drive(run, self, checkpoint):
+            pass
+        return checkpoint
+
+    @property
+    def seconds(self) -> float:
+        return self.lease.seconds
+
+    @property
+    def wants_report(self) -> bool:
+        return super().wants_report or self._stopping.is_set()
 
     def report(self, progress: Progress) -> None:
         """Publish progress, and stop here if the job should."""
         if self._stopping.is_set():
             raise TurnOverError
-        self.lease.report(progress)
-        self._report_due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        super().report(progress)
 
-    def keep_reporting(self, progress: Progress) -> None:
-        """As `report`, for calling more often than anyone needs to hear."""
-        if time.monotonic() > self._report_due:
-            self.report(progress)
+    def between_steps(self, run: Run[Any]) -> None:
+        may_give_way = self.wants_report and not run.done
+        super().between_steps(run)
+        if may_give_way and self.lease.should_give_way():
+            raise TurnOverError
 
-    def _next_checkpoint(self) -> float:
-        fewest, most = _SECONDS_BETWEEN_CHECKPOINTS
-        return time.monotonic() + min(max(fewest, _SHARE_AT_RISK * self.lease.seconds), most)
+    def note_checkpoint(self, configurations: int) -> None:
+        if self._on_saved:
+            self._on_saved(configurations)
+        self.lease.note_checkpoint()

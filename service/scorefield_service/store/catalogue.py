@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from scorefield.files.unfinished import publish
 from scorefield_service.errors import ConflictError
 from scorefield_service.schemas import EnsembleEntry, Entry, ModelEntry, Page
 from scorefield_service.settings import Settings
 from scorefield_service.store.database import Database
 from scorefield_service.store.rows import Rows, new_id
 from scorefield_service.store.tables import ENSEMBLES, JOBS, MODELS
-from scorefield_service.store.workspace import Workspace, publish
+from scorefield_service.store.workspace import Workspace
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
 

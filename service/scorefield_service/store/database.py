@@ -43,7 +43,6 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self._turnstile = threading.Lock()
         url = _url(settings)
-        self.url = url.render_as_string(hide_password=False)
         try:
             _create_folder(settings)
             pairing = Pairing(settings.data_dir, url)
@@ -56,7 +55,7 @@ class Database:
             with self.exclusive() as connection:
                 _check_revision(connection)
                 pairing.check(connection)
-            DBOS.migrate(self.url)
+            DBOS.migrate(url.render_as_string(hide_password=False))
             with self.exclusive() as connection:
                 pairing.check(connection)  # again, since another process may have come between
                 _migrate(connection)

@@ -12,11 +12,11 @@ from scorefield.files.imports.runs import Run, check_all_weighted
 from scorefield.files.imports.weights import put_on_one_scale
 from scorefield.specs.records import EnsembleHeader, ImportRecord, WeightsKind
 from scorefield.specs.settings import ImportSettings
-from scorefield.specs.theory import Theory
+from scorefield.theories.base import LatticeTheory
 
 
 def merge(
-    runs: Sequence[Run], files: int, settings: ImportSettings, theory: Theory
+    runs: Sequence[Run], files: int, settings: ImportSettings, theory: LatticeTheory
 ) -> tuple[EnsembleHeader, Records, Indices]:
     """Each run has chains of its own. The last result says where each field lies among those that were read."""
     check_all_weighted(runs)

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from scorefield.theories.stated import COUPLING_NAMES
+
 CONFIGURATIONS = re.compile("cfgs|configs|configurations|fields?|phi|samples")
 CHAINS = re.compile("(chain|replica|walker)(id|idx|index|number)?")
 NUMBERS = re.compile(
@@ -15,14 +17,6 @@ USUAL_WEIGHTS = re.compile("(log|ln)?(w|weights?)")
 LOG_DENSITIES = re.compile("(log|ln)(q.*|probs?|density)")
 ANY_WEIGHTS = re.compile(f"w|.*weight.*|(log|ln)w.*|{LOG_DENSITIES.pattern}")
 
-COUPLINGS = {
-    "kappa": re.compile("kappa0?|kap|κ|hoppingparameter"),
-    "beta": re.compile("beta|β"),
-    "lambda": re.compile("(lambda|lambd|lamb|lam|lamda|lmbda|lmbd|lmda|λ)0?"),
-    "g": re.compile("g0?"),
-    "mass_squared": re.compile("(bare)?(m|mass)0?(2|sq|sqr|square|squared)"),
-    "mass": re.compile("(bare)?(m|mass)0?"),
-}
 PARAMETERS = re.compile(
     "(run|sim|simulation|hyper|h|action|physics|physical|lattice)?"
     "(params?|pars|parameters|config|settings|info|couplings|args|options|meta|metadata|input)"
@@ -42,4 +36,6 @@ def folder_of(key: str) -> str:
 
 def is_telling(key: str) -> bool:
     """Whether a value of this name could say something about the configurations."""
-    return any(kind.fullmatch(plain(key)) for kind in (*COUPLINGS.values(), PARAMETERS, CHAINS, NUMBERS, ANY_WEIGHTS))
+    return any(
+        kind.fullmatch(plain(key)) for kind in (*COUPLING_NAMES.values(), PARAMETERS, CHAINS, NUMBERS, ANY_WEIGHTS)
+    )

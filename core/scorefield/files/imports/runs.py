@@ -8,20 +8,19 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import Floats, Records, configuration_dtype, summary_dtype
+from scorefield.ensemble import Floats, Records, configuration_dtype, summarise, summary_dtype
 from scorefield.errors import InputError
 from scorefield.files.imports import names
 from scorefield.files.imports.arrays import Array, Mapped, Values, check_compression, check_room, join
-from scorefield.files.imports.companions import Companions, choose_key, describe, listed, not_a_list
 from scorefield.files.imports.containers import Opener
-from scorefield.files.imports.couplings import check_couplings
+from scorefield.files.imports.couplings import find_couplings
 from scorefield.files.imports.layout import Layout, find_layout, is_one_configuration, possible_layouts
 from scorefield.files.imports.repeats import Prints, fingerprints
 from scorefield.files.imports.series import Series, gather, labels_of, natural_key, places_of
+from scorefield.files.imports.siblings import Siblings, choose_key, describe, listed, not_a_list
 from scorefield.files.imports.weights import StoredWeights
-from scorefield.physics.measurements import summarise
 from scorefield.specs.settings import ImportSettings
-from scorefield.specs.theory import Theory
+from scorefield.theories.base import LatticeTheory
 
 _LARGEST_VALUE = 1e9
 _FEWEST_SITES = 8
@@ -54,7 +53,9 @@ class Run:
 class Reader:
     """Reads up to `most` configurations from the files of one import, and writes their fields to `spool` if given."""
 
-    def __init__(self, opener: Opener, settings: ImportSettings, theory: Theory, most: int, spool: IO[bytes] | None):
+    def __init__(
+        self, opener: Opener, settings: ImportSettings, theory: LatticeTheory, most: int, spool: IO[bytes] | None
+    ):
         self._opener, self._settings, self._theory, self._most, self._spool = opener, settings, theory, most, spool
         self._seen = 0
 
@@ -78,25 +79,25 @@ class Reader:
                 count = total if layout.samples else 0
                 raise InputError(f"{holder} {count:,} configurations, and an ensemble has 1 to {self._most:,}")
             check_compression(array.nbytes, path.stat().st_size, name)
-            check_couplings(arrays, key, layout.samples, self._theory, name)
-            companions = Companions(arrays, name, key, layout)
-            chain = _chains(array, layout, companions)
-            run = self._measure(array, layout, name, 1.0 if is_stream else 1 / self._theory.scale_of(settings.field))
+            self._theory.check_stated(find_couplings(arrays, key, layout.samples, name), name)
+            siblings = Siblings(arrays, name, key, layout)
+            chain = _chains(array, layout, siblings)
+            run = self._measure(array, layout, name, 1.0 if is_stream else 1 / settings.scale)
             weights = settings.weights
-            if weights and weights_may_be_a_file and not companions.find(weights):
+            if weights and weights_may_be_a_file and not siblings.find(weights):
                 weights = "none"
             return replace(
                 run,
                 chain=chain,
-                number=companions.numbers(settings.order),
-                weights=companions.weights(weights, self._theory.volume * run.summary["action_density"]),
+                number=siblings.numbers(settings.order),
+                weights=siblings.weights(weights, self._theory.volume * run.summary["action_density"]),
             )
 
     def _measure(self, array: Array, layout: Layout, name: str, scale: float) -> Run:
         theory, count, start = self._theory, layout.samples, 0
         if self._spool:
             check_room(self._opener.scratch, 4 * theory.volume * count)
-        summary, unfilled, filler = np.empty(count, summary_dtype(theory.shape)), np.empty(count, bool), np.empty(count)
+        summary, unfilled, filler = np.empty(count, summary_dtype(theory)), np.empty(count, bool), np.empty(count)
         prints = []
         for part in layout.read(array, theory.shape, self._opener.scratch):
             rows = slice(start, start + len(part))
@@ -138,8 +139,8 @@ def _evident_axis(arrays: dict[str, Array], key: str, lattice: tuple[int, ...]) 
     return fitting[0].sample_axis if len(fitting) == 1 else None
 
 
-def _chains(array: Array, layout: Layout, companions: Companions) -> Floats | None:
-    if (listed_chains := companions.chains()) is not None:
+def _chains(array: Array, layout: Layout, siblings: Siblings) -> Floats | None:
+    if (listed_chains := siblings.chains()) is not None:
         return listed_chains
     within = np.arange(layout.samples, dtype=float) % layout.chains
     if (

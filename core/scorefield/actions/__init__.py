@@ -1,0 +1,1 @@
+"""Actions in torch, which is all that samplers and models know of a theory. `base` has the contract."""

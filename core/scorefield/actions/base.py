@@ -1,0 +1,85 @@
+"""The Action interface."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from scorefield.lattice import Lattice
+from scorefield.theories.base import LatticeTheory
+
+Move = Callable[[Tensor, torch.Generator], Tensor]
+"""A random update of fields (N, *shape) that leaves the theory's distribution exactly as it is."""
+
+
+class Action:
+    """A theory's action S on one device, on sites and on modes.
+
+    As it stands, this serves any theory. A subclass may compute faster, and may say more: a Gaussian, where chains
+    should start, and exact moves. These steer a sampler, and a poor choice costs efficiency and never exactness.
+    Methods take a batch (..., *shape) and compute in its dtype, unless they say otherwise.
+    """
+
+    def __init__(self, theory: LatticeTheory, device: torch.device) -> None:
+        theory.check_resolvable()
+        self.theory, self.lattice = theory, Lattice(theory.shape, device)
+
+    def __call__(self, fields: Tensor) -> Tensor:
+        """The action of each field, (...), always in float64."""
+        actions: Tensor = self.theory.action(fields.double().reshape(-1, *self.theory.shape), torch)
+        return actions.view(fields.shape[: self.lattice.axes[0]])
+
+    def gradient(self, fields: Tensor) -> Tensor:
+        """The gradient ∂S/∂φ_x."""
+        gradient: Tensor = self.theory.gradient(fields.reshape(-1, *self.theory.shape), torch)
+        return gradient.reshape(fields.shape)
+
+    def of_modes(self, modes: Tensor) -> Tensor:
+        """The action from the modes φ_k, (...), always in float64."""
+        return self(self.lattice.transform(modes.double()))
+
+    def mode_gradient(self, modes: Tensor) -> Tensor:
+        """The gradient ∂S/∂φ_k, from the modes φ_k."""
+        return self.lattice.transform(self.gradient(self.lattice.transform(modes)))
+
+    @cached_property
+    def gaussian_variances(self) -> Tensor:
+        """The mode variances G_k of a Gaussian near the theory, around its mirror: (*shape) in float64."""
+        return torch.ones_like(self.lattice.momentum_squared)
+
+    @property
+    def stiffness(self) -> Tensor:
+        """The typical curvature of S in each mode, which is HMC's first mass: (*shape) in float32."""
+        return (1 / self.gaussian_variances).float()
+
+    @property
+    def quadratic_slope(self) -> Tensor:
+        """The k_k with which ∂S/∂g is about Σ_k k_k φ_k², for the theory's coupling g: (*shape) in float64."""
+        return torch.zeros_like(self.lattice.momentum_squared)
+
+    @property
+    def vacuum(self) -> float:
+        """The mean field around which most configurations lie, or one of them if there are several."""
+        return self.theory.mirror
+
+    def initial_modes(self, count: int, generator: torch.Generator) -> Tensor:
+        """The modes at which chains start, (count, *shape): Gaussian fluctuations around the vacuum."""
+        modes = torch.randn((count, *self.lattice.shape), generator=generator, device=self.lattice.device)
+        return self.shifted(modes * self.stiffness.rsqrt(), self.vacuum)
+
+    @cached_property
+    def moves(self) -> tuple[Move, ...]:
+        """Exact moves across barriers that trajectories cannot cross. They follow every trajectory."""
+        return ()
+
+    @cached_property
+    def cluster_move(self) -> Move | None:
+        """A costlier exact move, which is added only where trajectories prove slow."""
+        return None
+
+    def shifted(self, modes: Tensor, constant: float | Tensor) -> Tensor:
+        """Add a constant to the fields of these modes, in place."""
+        self.lattice.zero_mode(modes).add_(constant * math.sqrt(self.lattice.volume))
+        return modes

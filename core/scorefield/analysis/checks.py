@@ -1,0 +1,101 @@
+"""What an analysis gathers on its way to an estimate, and the checks that every ensemble must pass."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from scorefield.analysis.averages import Averages
+from scorefield.analysis.observables import observables
+from scorefield.ensemble import Floats
+from scorefield.specs.results import Diagnostics, Measured
+from scorefield.theories.base import Columns, Well
+
+LARGEST_Z = 4.0
+FEWEST_EFFECTIVE = 100
+_FEWEST_RARE = 30
+
+
+@dataclass
+class Checks:
+    """Numbers, and each problem with its remedy."""
+
+    remedy: str
+    """What to advise for too little or too poor data from this kind of sampler."""
+    effective_samples: float = 0.0
+    """0 if the ensemble is in no state to be measured."""
+    values: dict[str, Measured] = field(default_factory=dict)
+    diagnostics: Diagnostics = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def copy(self) -> Self:
+        return replace(self, values=dict(self.values), diagnostics=dict(self.diagnostics), problems=list(self.problems))
+
+    def measure(self, mean: Averages) -> None:
+        found = {name: mean.measured(observable) for name, observable in observables(mean).items()}
+        self.values |= {name: measured for name, measured in found.items() if measured.error}
+        if missing := found.keys() - self.values.keys():
+            self.problems.append(f"No error can be given for {', '.join(sorted(missing))}: {self.remedy}.")
+
+    def check_coverage(self, mean: Averages, has_tried_every_well: bool) -> None:
+        """There must be enough effective samples, and among them those rare ones that matter."""
+        if self.effective_samples < FEWEST_EFFECTIVE:
+            self.problems.append(
+                f"There are {math.floor(self.effective_samples)} effective samples, and errors need "
+                f"{FEWEST_EFFECTIVE}: {self.remedy}."
+            )
+        else:
+            self._check_walls(mean)
+            self._check_wells(mean, has_tried_every_well)
+
+    def _check_walls(self, mean: Averages) -> None:
+        """On a long, thin lattice a sampler can miss the rare pairs of domain walls, and show no other sign of it.
+
+        Half of those pairs halve |m|. If they would move its variance by two errors, the ensemble must have some.
+        """
+        size, weights = np.abs(mean.summary["magnetization"] - mean.theory.mirror), mean.weights
+        typical, variance = np.average(size, weights=weights), float(np.cov(size, aweights=weights))
+        share = min(0.1, mean.theory.domain_walls() ** 2 / 4)
+        if self._matters(share * typical**2 / 2, variance) and not _is_covered(weights[size < typical / 2]):
+            self.problems.append(
+                f"About {share:.1g} of the configurations should have domain walls that halve |m|, and too few do: "
+                f"take many more samples by HMC, or use a shorter lattice or a smaller {mean.theory.coupling.symbol}."
+            )
+
+    def _check_wells(self, mean: Averages, has_tried_every_well: bool) -> None:
+        """Near a first-order transition a sampler can miss a whole phase, and pass every other check.
+
+        Chains that started in every well have left an empty one for good reason, so it counts only if its Gaussian
+        gives it a weight that would move the variance of m by two errors.
+        """
+        if not (wells := mean.theory.rival_wells()):
+            return
+        centres = np.array([well.centre for well in wells])
+        variance = float(np.cov(mean.summary["magnetization"], aweights=mean.weights))
+
+        def is_in(well: Well, columns: Columns) -> Floats:
+            found: Floats = centres[np.abs(columns["magnetization"][:, None] - centres).argmin(1)] == well.centre
+            return found
+
+        for well in wells:
+            weights = mean.weights * mean.with_images(partial(is_in, well))
+            share = max(weights.mean(), math.exp(wells[0].free_energy - well.free_energy))
+            matters = self._matters(share * np.abs(centres - well.centre).max() ** 2, variance)
+            if (matters or not has_tried_every_well) and not _is_covered(weights):
+                remedy = "take many more samples" if has_tried_every_well else "use HMC, which jumps between the wells"
+                self.problems.append(
+                    f"The theory has a well near m = {well.centre:z.2f} that may matter, and too few configurations "
+                    f"lie there: {remedy}."
+                )
+                return
+
+    def _matters(self, change: float, variance: float) -> bool:
+        return bool(change >= 2 * variance * math.sqrt(2 / self.effective_samples))
+
+
+def _is_covered(weights: Floats) -> bool:
+    """Whether configurations with these weights are worth enough equal ones to measure a rare region."""
+    scaled = weights / (weights.max(initial=0) or 1)
+    return bool(scaled.sum() ** 2 > _FEWEST_RARE * np.square(scaled).sum())

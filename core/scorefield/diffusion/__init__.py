@@ -1,1 +1,0 @@
-"""The diffusion sampler: its network, data-free training, and draws with exact weights."""

@@ -1,0 +1,1 @@
+"""The hot loops. Each is one `Kernel`, with torch as its reference and faster back ends behind it."""

@@ -1,0 +1,154 @@
+"""A trained model, as users hold it."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from scorefield.actions.registry import action_of
+from scorefield.actions.symmetrised import even_form
+from scorefield.ensemble import Floats
+from scorefield.errors import InputError, NumericalError
+from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.model_file import Arrays, encode_model, read_model
+from scorefield.models.flow import Flow
+from scorefield.models.path import noises_from, weigh_noised
+from scorefield.models.score import Diffusion
+from scorefield.models.step_control import StepControl
+from scorefield.runtime import Device, full_precision, resolve_device, seeded_generator
+from scorefield.specs.parts import Scheme
+from scorefield.specs.records import ModelHeader, TrainingRecord
+from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings
+from scorefield.theories.base import LatticeTheory
+
+
+@dataclass(frozen=True)
+class Model:
+    """A diffusion sampler for one theory, on one device, as `train` and `load_model` give it."""
+
+    header: ModelHeader
+    diffusion: Diffusion
+    path: Path | None = None
+    """The file that it was loaded from, if any."""
+
+    @property
+    def theory(self) -> LatticeTheory:
+        return self.header.theory
+
+    @property
+    def training(self) -> TrainingRecord:
+        return self.header.training
+
+    @property
+    def device(self) -> torch.device:
+        return self.diffusion.action.lattice.device
+
+    @cached_property
+    def step_control(self) -> StepControl:
+        return StepControl(self.diffusion)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """16 hexadecimal digits that tell this model from any other. They are the same on any device."""
+        digest = hashlib.sha256(self.theory.model_dump_json().encode())
+        for _, array in sorted(self._arrays().items()):
+            digest.update(array.tobytes())
+        return digest.hexdigest()[:16]
+
+    def scheme(self, settings: SampleSettings) -> Scheme:
+        """How a run with those settings draws from this model."""
+        return settings.scheme(self.diffusion.default_weights, self.training.recipe.schedule)
+
+    @full_precision()
+    def log_density(self, fields: ArrayLike) -> Floats:
+        """The normalised ln q of any fields under the flow, as accurately as a default run of `sample` has it.
+
+        Args:
+            fields: One or more fields, (..., *shape).
+
+        Returns:
+            ln q of each, (...).
+
+        Raises:
+            InputError: If the fields have another shape.
+            NumericalError: If the flow does not converge.
+
+        Example:
+            >>> scorefield.load_model("model.safetensors").log_density(numpy.zeros((3, 4, 4))).shape
+            (3,)
+        """
+        shape, fields = self.theory.field_shape, np.array(fields, dtype=np.float64)
+        if fields.shape[-len(shape) :] != shape or not fields.size:
+            raise InputError(f"fields of shape {fields.shape} are not one or more of the model's lattice {shape}")
+        batch = torch.from_numpy(fields.reshape(-1, *shape)).to(self.device)
+        return self._flow.log_density_in_theory(batch).numpy(force=True).reshape(fields.shape[: -len(shape)])
+
+    @full_precision()
+    def log_weights(self, fields: NDArray[np.float32]) -> Floats:
+        """ln w of given fields (N, *shape) under the default weights. For paths, that is of one forward path each."""
+        given = torch.tensor(fields, device=self.device) - self.theory.mirror
+        if self.diffusion.default_weights == "flow":
+            return (-self.diffusion.action(given) - self._flow.log_density(given)).numpy(force=True)
+        steps = self.step_control.choose(Scheme(mode="sde"), len(fields)).count
+        noises = noises_from(seeded_generator(0, "forward"), given.shape)
+        return weigh_noised(self.diffusion, steps, given, noises).numpy(force=True)
+
+    def save(self, path: FilePath, *, overwrite: bool = False) -> None:
+        """Write the model as a safetensors file. Raises `InputError` if one is there, unless it may `overwrite` it."""
+        with atomic_path(path, overwrite) as partial:
+            partial.write_bytes(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """The content of the model's file."""
+        return encode_model(self.header, self._arrays())
+
+    def _arrays(self) -> Arrays:
+        return {name: tensor.numpy(force=True) for name, tensor in self.diffusion.state_dict().items()}
+
+    @cached_property
+    def _flow(self) -> Flow:
+        steps = self.step_control.choose(Scheme(mode="ode"), DEFAULT_SAMPLES)
+        if not steps.converged:
+            raise NumericalError(f"ln q has not converged in {steps.count} steps of this model's flow")
+        return Flow(self.diffusion, steps.count)
+
+
+def as_model(given: Model | FilePath, device: Device = None) -> Model:
+    """A model is used on its own device, and a file is loaded onto the one that is given."""
+    if not isinstance(given, Model):
+        return load_model(given, device)
+    if device is not None and torch.empty(0, device=resolve_device(device)).device != given.diffusion.variances.device:
+        raise InputError(f"the model is on {given.device}: to use {device}, give the path of its file")
+    return given
+
+
+def load_model(path: FilePath, device: Device = None) -> Model:
+    """Read a model.
+
+    Args:
+        path: A safetensors file that `train` has written.
+        device: `cpu`, `cuda` or `cuda:N`; by default CUDA if there is one.
+
+    Returns:
+        The model, on that device.
+
+    Raises:
+        InputError: If the file is missing, damaged or of another format, or the device is not there.
+
+    Example:
+        >>> print(scorefield.load_model("model.safetensors").theory)
+        4×4, κ = 0.2705, λ = 0.022
+    """
+    device = resolve_device(device)
+    header, arrays = read_model(Path(path))
+    action = even_form(action_of(header.theory, device))
+    weights = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    try:
+        diffusion = Diffusion.from_weights(action, header.architecture, weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} is damaged: its weights do not fit the architecture that it states") from error
+    return Model(header, diffusion, Path(path).resolve())

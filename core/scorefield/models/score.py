@@ -1,0 +1,121 @@
+"""What is learned about a theory, whichever network learns it."""
+
+import copy
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from scorefield.actions.base import Action
+from scorefield.kernels.site_layer import best_batch_size
+from scorefield.models.prior import ZeroModePrior
+from scorefield.models.spectral import SpectralNetwork
+from scorefield.models.unet import UNet
+from scorefield.parts.preconditioning import Preconditioning
+from scorefield.specs.recipe import Recipe
+from scorefield.specs.records import Architecture, Weights
+
+_SITES_PER_BATCH = {"spectral": {"cpu": 2**15, "cuda": 2**22}, "unet": {"cpu": 2**12, "cuda": 2**17}}
+"""On a CPU the hidden layers should stay in cache; a GPU needs large batches to be busy."""
+
+
+def architecture_for(action: Action, recipe: Recipe) -> Architecture:
+    """The UNet knows nothing of the theory at first, so its noise must drown the vacuum too."""
+    variances, theory = action.gaussian_variances, action.theory
+    widest = 6 * math.sqrt(variances.max())
+    if recipe.network == "unet":
+        widest = max(widest, 3 * math.sqrt(theory.volume) * max(1.0, abs(action.vacuum)))
+    return Architecture(
+        network=recipe.network,
+        channels=recipe.channels,
+        preconditioning=recipe.preconditioning,
+        sigma_min=recipe.sigma_min or 0.1 * math.sqrt(variances.min()),
+        sigma_max=recipe.sigma_max or widest,
+    )
+
+
+class Diffusion(nn.Module):
+    """The score network, its polished copy if it has one, and the zero mode's prior.
+
+    Network and prior are odd, so `action` must be even: see `scorefield.actions.symmetrised`.
+    Either network maps noise levels to a function N of whitened modes, which has `with_divergence` and `scaled`.
+    """
+
+    def __init__(self, action: Action, architecture: Architecture, generator: torch.Generator) -> None:
+        super().__init__()
+        self.action, self.architecture, lattice = action, architecture, action.lattice
+        self.network: SpectralNetwork | UNet
+        if architecture.network == "unet":
+            self.network = UNet(lattice, architecture, generator)
+        else:
+            variances = lattice.shell_mean(action.gaussian_variances)
+            self.network = SpectralNetwork(lattice, variances, architecture, generator)
+        self.prior = ZeroModePrior(lattice.device)
+        self.polished: SpectralNetwork | UNet | None = None
+        if architecture.polished_from:
+            self.add_polished(architecture.polished_from)
+
+    @classmethod
+    def from_weights(cls, action: Action, architecture: Architecture, weights: dict[str, Tensor]) -> Self:
+        """A model on the action's device, with copies of those weights and no gradients."""
+        model = cls(action, architecture, torch.Generator())
+        model.load_state_dict(weights)
+        return model.requires_grad_(False)
+
+    def add_polished(self, start: float) -> None:
+        """Give the flow a copy of the network, which is free to depart from the score, and let it start at that σ."""
+        self.polished = copy.deepcopy(self.network, {id(self.action.lattice): self.action.lattice})
+        self.architecture = self.architecture.model_copy(update={"polished_from": start})
+
+    @property
+    def flow_network(self) -> SpectralNetwork | UNet:
+        return self.polished or self.network
+
+    @property
+    def flow_range(self) -> tuple[float, float]:
+        """The σ at which the flow ends, and that at which it starts."""
+        return self.architecture.sigma_min, self.architecture.polished_from or self.architecture.sigma_max
+
+    @property
+    def variances(self) -> Tensor:
+        """G of each mode in the Gaussian that the network corrects, (*shape)."""
+        return self.network.variances[self.action.lattice.shell]
+
+    @property
+    def preconditioning(self) -> Preconditioning:
+        return Preconditioning(self.architecture.preconditioning, self.variances)
+
+    @property
+    def default_weights(self) -> Weights:
+        """The flow's where its divergence has a closed form. By autograd, one of its steps costs 4V of a path's."""
+        return "flow" if self.architecture.network == "spectral" else "path"
+
+    @property
+    def batch_size(self) -> int:
+        """How many fields to draw at once."""
+        lattice = self.action.lattice
+        return max(1, _SITES_PER_BATCH[self.architecture.network][lattice.device.type] // lattice.volume)
+
+    @property
+    def flow_batch_size(self) -> int:
+        """How many fields to give the flow at once."""
+        if self.architecture.network != "spectral":
+            return self.batch_size
+        return best_batch_size(self.action.lattice, self.architecture.channels, self.batch_size)
+
+    def velocity(self, sigma: Tensor) -> Any:
+        """The flow's dz/d ln σ at σ (T,), as a function of z like N."""
+        factor = self.preconditioning.velocity_factor(self.action.lattice.spread(sigma))
+        return self.flow_network(sigma.log()).scaled(factor.flatten(1))
+
+    def score(self, noised: Tensor, sigma: Tensor) -> Tensor:
+        """s for noised modes x (T, B, *shape) at σ (T,)."""
+        return self.preconditioning.score(self.network(sigma.log()), noised, self.action.lattice.spread(sigma[:, None]))
+
+
+@torch.no_grad()
+def copy_parameters(source: nn.Module, destination: nn.Module) -> None:
+    """Give one network what another has learned, and leave it the variances of its own theory."""
+    for old, new in zip(source.parameters(), destination.parameters(), strict=True):
+        new.copy_(old)

@@ -1,0 +1,304 @@
+"""Training as a Run: score matching, and then polishing."""
+
+import copy
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from scorefield.actions.registry import action_of
+from scorefield.actions.symmetrised import even_form
+from scorefield.analysis.weights import effective_share
+from scorefield.errors import NumericalError
+from scorefield.memory import check_fits
+from scorefield.models.data import TrainingData
+from scorefield.models.fit import Fit
+from scorefield.models.matching import ROUND_STEPS, ScoreMatching, matching_bytes
+from scorefield.models.model import Model
+from scorefield.models.polishing import POLISHING_CAP, Polishing, polishing_bytes
+from scorefield.models.probes import fresh_log_weights, probe
+from scorefield.models.score import Diffusion, architecture_for, copy_parameters
+from scorefield.models.selection import Selection
+from scorefield.runtime import State, full_precision, generator_state, restore_generator, seeded_generator, threads_for
+from scorefield.specs.recipe import SCORE_UPDATES
+from scorefield.specs.records import ModelHeader, TrainingRecord
+from scorefield.specs.results import Progress
+from scorefield.specs.settings import TrainSettings
+
+_FEWEST_DRAWS = 16
+_FINAL_PATH_STEPS = 256
+_FINAL_WIDTH = 1.6
+_TYPICAL_STEPS = 32
+"""The usual steps of a flow. An estimate may need more, but a bias in fitting the prior costs only ESS."""
+_UPDATES_BETWEEN_JUDGEMENTS = 1000
+_DIVERGED = 4
+"""A model's KL divergence over the least so far. A healthy training at its peak rate wavers by a factor of 2 or 3."""
+_MOST_SETBACKS = 20
+_HISTORY_GROWTH = 1.03
+"""The ratio of the updates at two points of the history, which so stays a few hundred points long."""
+_WARM_SHARE = 1 / 3
+"""The largest share of the updates or the time that score matching takes in a warm start."""
+_WARM_SCORE_UPDATES = (2, 400)
+"""The most is not the default, so that the recorded number repeats the training."""
+
+
+class Training:
+    """Each step is one update. Only a `d-` target takes an `ensemble`.
+
+    The model is judged now and then and after each fit, and the best one is what `finish` gives; `init` competes
+    too. A fit that diverges goes back to its best point. Without `select` a method is left to itself: its last model
+    counts, and a divergence is an error.
+    """
+
+    def __init__(
+        self,
+        settings: TrainSettings,
+        device: torch.device,
+        ensemble: Path | None = None,
+        init: Model | None = None,
+        select: bool = True,
+    ) -> None:
+        started = time.perf_counter()
+        settings.check_ensemble(given=ensemble is not None)
+        if init:
+            settings.check_init(init.theory, init.training.recipe)
+        self._goes_on = bool(init and init.theory.matches(settings.theory))
+        """Whether `init` is of this same theory."""
+        self._is_warm = bool(
+            init and init.diffusion.polished and settings.polish and settings.score_updates == SCORE_UPDATES
+        )
+        """Whether score matching is cut short, so that polishing is reached within any budget."""
+        if self._is_warm:
+            settings = settings.model_copy(update={"score_updates": self._warm_score_updates(settings.updates)})
+        self._settings = settings
+        _check_memory(settings, device)
+        self._init, action = init, even_form(action_of(settings.theory, device))
+        self._model = Diffusion(action, architecture_for(action, settings), seeded_generator(settings.seed, "weights"))
+        self._model.requires_grad_(False)
+        self._selection, self._selects = Selection(self._model, settings.seed), select
+        if init:
+            self._start_from(init)
+        self._generator = seeded_generator(settings.seed, "training", device)
+        data = TrainingData(ensemble, settings) if ensemble else None
+        self._matching = ScoreMatching(self._model, settings, data, self._generator)
+        self._fit: Fit = self._matching
+        self._fallback = self._snapshot()
+        self._history: list[tuple[int, float, float]] = []
+        self._fit_started = self._seconds = time.perf_counter() - started
+
+    @property
+    def done(self) -> bool:
+        return self._fit.rate_schedule.done and not self._polishing_is_next
+
+    @full_precision()
+    def advance(self) -> None:
+        with threads_for(self._matching.sites_per_update):
+            self._update()
+        if self._updates >= 1 + _HISTORY_GROWTH * (self._history[-1][0] if self._history else 0) or self.done:
+            self._history.append((self._updates, self._fit.ess or self._matching.ess, float(self._fit.loss)))
+
+    def _update(self) -> None:
+        if self._fit.rate_schedule.done:
+            started = time.perf_counter()
+            if self._matching.learned > _WARM_SCORE_UPDATES[0]:
+                self._judge()
+            self._start_polishing()
+            self._choose_start_of_polishing()
+            self._fallback = self._snapshot()
+            self._fit_started = self._seconds = self._seconds + time.perf_counter() - started
+        started, rate_schedule = time.perf_counter(), self._fit.rate_schedule
+        if rate_schedule.completed and rate_schedule.completed % _UPDATES_BETWEEN_JUDGEMENTS == 0:
+            self._judge()
+        try:
+            with torch.enable_grad():
+                self._fit.update()
+        except NumericalError as error:
+            if not self._selects or (rate_schedule.setbacks >= _MOST_SETBACKS and not self._selection.best):
+                raise NumericalError(f"training has diverged after {self._updates} updates: {error}") from error
+            self._go_back()
+        self._seconds += time.perf_counter() - started
+        rate_schedule.count_update(self._fit.ess, self._seconds_if_half_way)
+
+    @property
+    def progress(self) -> Progress:
+        fit = self._fit
+        expected = fit.rate_schedule.expected_total(self._fit_started, self._seconds_if_half_way)
+        fills_its_share = self._is_warm or expected == self._settings.score_updates
+        if self._settings.polish and fit is self._matching and fills_its_share:
+            expected += POLISHING_CAP
+        return Progress(
+            stage="training",
+            completed=self._updates,
+            total=self._settings.updates or self._updates - fit.rate_schedule.completed + expected,
+            metrics={"ess": fit.ess or self._matching.ess, "loss": float(fit.loss)},
+        )
+
+    def state(self) -> State:
+        return {
+            "model": self._model.state_dict(),
+            "matching": self._matching.state(),
+            "polishing": None if self._fit is self._matching else self._fit.state(),
+            "selection": self._selection.state(),
+            "fallback": self._fallback,
+            "history": self._history,
+            "generator": generator_state(self._generator),
+            "seconds": [self._seconds, self._fit_started],
+        }
+
+    def restore(self, state: State) -> None:
+        """Go on from the `state` of a training with the same settings."""
+        self._matching.restore(state["matching"])
+        if state["polishing"]:
+            self._start_polishing()
+            self._fit.restore(state["polishing"])
+        self._model.load_state_dict(state["model"])
+        self._selection.restore(state["selection"])
+        self._fallback, self._history = state["fallback"], state["history"]
+        restore_generator(self._generator, state["generator"])
+        self._seconds, self._fit_started = state["seconds"]
+
+    def model_so_far(self) -> Model:
+        """The present model, with the ESS of its latest round. It changes with the next `advance`."""
+        return self._as_model(self._model, self._fit.ess, self._fit.ess_draws)
+
+    @full_precision()
+    def finish(self) -> Model:
+        """Take the best model, and measure its ESS on fresh draws, which have had no part in choosing it."""
+        started, draws = time.perf_counter(), self._final_draws(self._updates)
+        with threads_for(self._matching.sites_per_update):
+            self._fit.conclude()
+            model = self._final_model(draws)
+            log_weights = fresh_log_weights(model, draws, self._generator, _FINAL_PATH_STEPS)
+        self._seconds += time.perf_counter() - started
+        return self._as_model(model, effective_share(log_weights), draws)
+
+    @property
+    def _updates(self) -> int:
+        return sum(fit.rate_schedule.completed for fit in {self._matching, self._fit})
+
+    @property
+    def _polishing_is_next(self) -> bool:
+        """It gets whatever is left of the updates or the time, unless score matching has reached the target."""
+        settings = self._settings
+        if not settings.polish or self._fit is not self._matching:
+            return False
+        if settings.updates:
+            return settings.updates > settings.score_updates
+        return self._fit.rate_schedule.stopped_by == "cap" or self._is_warm
+
+    @full_precision()
+    def _start_from(self, init: Model) -> None:
+        earlier = init.diffusion
+        copy_parameters(earlier.network, self._model.network)
+        if self._goes_on:
+            self._selection.offer(
+                Diffusion.from_weights(self._model.action, earlier.architecture, earlier.state_dict())
+            )
+            if not earlier.polished:  # or else its prior is that of a later start
+                self._model.prior.load_state_dict(earlier.prior.state_dict())
+
+    def _warm_score_updates(self, updates: int | None) -> int:
+        """A polished model of this theory needs none, and of another only enough to find where the zero mode lies."""
+        fewest, most = _WARM_SCORE_UPDATES
+        affordable = 2 * int(_WARM_SHARE * updates / 2) if updates else most
+        return fewest if self._goes_on else min(max(fewest, affordable), most)
+
+    def _start_polishing(self) -> None:
+        earlier = self._init if self._goes_on else None
+        self._fit = Polishing(self._model, self._settings, self._matching.zero_modes, self._generator, earlier)
+
+    def _choose_start_of_polishing(self) -> None:
+        """The polished flow of a nearby theory is far ahead of the score's, and that of a distant one far behind."""
+        if self._goes_on or not self._init or not self._init.diffusion.polished:
+            return
+        self._fit.conclude()
+        own = self._selection.offer(self._model)[1]
+        copy_parameters(self._init.diffusion.polished, self._model.flow_network)
+        if self._selection.offer(self._model)[1] >= own:
+            copy_parameters(self._model.network, self._model.flow_network)
+
+    def _judge(self) -> None:
+        if not self._selects:
+            return
+        self._fit.conclude()
+        is_best, divergence = self._selection.offer(self._model)
+        if is_best:
+            self._fallback = self._snapshot()
+        elif divergence >= _DIVERGED * self._selection.least:
+            self._go_back()
+
+    def _snapshot(self) -> State:
+        return copy.deepcopy({"model": self._model.state_dict(), "fit": self._fit.state()})
+
+    def _go_back(self) -> None:
+        self._model.load_state_dict(self._fallback["model"])
+        self._fit.go_back(copy.deepcopy(self._fallback["fit"]))
+
+    def _final_model(self, draws: int) -> Diffusion:
+        """The last model with its prior fitted finely, unless an earlier one is better, with or without such a fit."""
+        last, selection = self._model.requires_grad_(False), self._selection
+        if not selection.best:
+            return self._with_fitted_prior(last, draws)
+        for model in (last, selection.best):
+            with suppress(NumericalError):
+                if selection.offer(self._with_fitted_prior(model, draws))[0]:
+                    break
+        return selection.best
+
+    def _with_fitted_prior(self, model: Diffusion, draws: int) -> Diffusion:
+        """A copy whose prior is fitted once more, far into its tails."""
+        model = Diffusion.from_weights(model.action, model.architecture, model.state_dict())
+        if self._settings.fit_prior:
+            model.prior.refit(*probe(model, draws, _FINAL_WIDTH, self._generator, _TYPICAL_STEPS))
+        return model
+
+    def _as_model(self, diffusion: Diffusion, ess: float, ess_draws: int) -> Model:
+        matched = {} if self._fit is self._matching else {"score_updates": self._matching.rate_schedule.completed}
+        record = TrainingRecord(
+            ess=ess,
+            ess_draws=ess_draws,
+            seconds=self._seconds,
+            updates=self._updates,
+            seed=self._settings.seed,
+            stopped_by=self._fit.rate_schedule.stopped_by,
+            loss=float(self._fit.loss),
+            recipe=self._settings.recipe.model_copy(update=matched),
+            init=self._init and self._init.theory,
+        )
+        theory, architecture = self._settings.theory, diffusion.architecture
+        history = [point for point in self._history if math.isfinite(sum(point))]
+        return Model(ModelHeader(theory=theory, architecture=architecture, training=record, history=history), diffusion)
+
+    def _final_draws(self, updates: int) -> int:
+        """In proportion to the updates, so that a short training also ends quickly."""
+        if self._model.default_weights == "path":
+            return min(max(_FEWEST_DRAWS, updates // 6), 1024)
+        per_update = min(self._matching.pairs / 4, max(1 / 16, 2**11 / self._settings.theory.volume))
+        return min(max(_FEWEST_DRAWS, int(updates * per_update)), 8192)
+
+    @property
+    def _seconds_if_half_way(self) -> float:
+        settings = self._settings
+        by_path = self._model.default_weights == "path"
+        # What each way of drawing costs, in passes through the network.
+        flow_step = 1 + settings.theory.volume if by_path else 1
+        final = settings.fit_prior * _TYPICAL_STEPS * flow_step + (_FINAL_PATH_STEPS if by_path else _TYPICAL_STEPS)
+        in_round = ROUND_STEPS * flow_step if settings.buffer == "flow" else settings.sde_steps
+        seconds_per_pass = self._matching.seconds_per_draw / in_round
+        passes = final * self._final_draws(self._updates + self._fit.rate_schedule.completed)
+        if self._selection.best or self._init:
+            # The last model is judged, after the pilots of step control, and perhaps one more model too.
+            passes += 4 * _TYPICAL_STEPS * self._selection.draws
+        share = _WARM_SHARE if self._is_warm and self._fit is self._matching else 1
+        second_half = (self._seconds - self._fit_started) * self._fit.slowdown
+        return (self._seconds + second_half) / share + passes * seconds_per_pass
+
+
+def _check_memory(settings: TrainSettings, device: torch.device) -> None:
+    work = f"with {settings.channels} channels on {settings.theory.volume:,} sites"
+    check_fits(matching_bytes(settings), device, f"training {work}", "use fewer channels or a smaller batch or lattice")
+    if settings.polish and (settings.updates is None or settings.updates > settings.score_updates):
+        remedy = "use fewer channels or a smaller lattice, or set polish=false"
+        check_fits(polishing_bytes(settings, device), device, f"polishing {work}", remedy)

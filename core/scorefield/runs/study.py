@@ -1,0 +1,67 @@
+"""A study: one theory by both samplers, each as a check on the other."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scorefield.analysis import plots
+from scorefield.analysis.estimates import compare
+from scorefield.analysis.weights import effective_share_from_target
+from scorefield.errors import InputError, NumericalError, validating
+from scorefield.files.ensemble_file import read_configurations
+from scorefield.models.model import Model
+from scorefield.runs.plans import Host, Plan
+from scorefield.specs.results import Progress, Study
+from scorefield.specs.settings import StudySettings
+
+
+class StudyPlan(Plan[StudySettings, Study]):
+    """Its steps are the training, the draws and the chains."""
+
+    result_files = (
+        "study.json",
+        "training.png",
+        "configurations.png",
+        "histograms.png",
+        "two-point.png",
+        "observables.png",
+    )
+
+    def conclude(self, host: Host) -> Study:
+        training, drawing, running = self.steps
+        size, first = min(2000, max(16, 2**20 // self.settings.theory.volume)), list[NDArray[np.float32]]()
+        model, draws = host.product(training), host.product(drawing)
+        chains = host.product(running, lambda batch: first.extend(batch.fields[: size - len(first)]))
+        host.report(Progress(stage="analysis"))
+        probe = read_configurations(chains, stop=size)["field"].copy() if chains.path else np.stack(first)
+        estimates = host.estimate(drawing, draws), host.estimate(running, chains)
+        self._files = {"diffusion": draws.path, "hmc": chains.path}
+        return compare(model.training, *estimates, ess_from_hmc(model, probe))
+
+    def illustrate(self, result: Study, host: Host) -> Iterator[bytes]:
+        fields = {method: read_configurations(file, stop=4)["field"] for method, file in self._files.items()}
+        yield plots.as_png(plots.plot_training(result, host.product(self.steps[0]).header.history))
+        yield plots.as_png(plots.plot_configurations(result, fields))
+        for plot in (plots.plot_histograms, plots.plot_two_point, plots.plot_observables):
+            yield plots.as_png(plot(result))
+
+    @classmethod
+    def continuing(cls, settings: StudySettings, earlier: Path) -> StudySettings:
+        """The model's file shows whether the settings are the same, so it must be there."""
+        if not earlier.with_name("model.safetensors").exists():
+            raise InputError(
+                f"{earlier} already exists without its model: choose another folder, or ask to overwrite it"
+            )
+        with validating(f"{earlier} is not a study"):
+            return settings.with_default_seed(Study.model_validate_json(earlier.read_bytes()).training.seed)
+
+
+def ess_from_hmc(model: Model, fields: NDArray[np.float32]) -> float | None:
+    """The model's ESS as seen from configurations of the theory (N, *shape); None if it gives them no density."""
+    try:
+        log_weights = model.log_weights(fields)
+    except NumericalError:
+        return None
+    return effective_share_from_target(log_weights) if np.isfinite(log_weights).all() else None

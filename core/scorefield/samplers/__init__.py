@@ -1,0 +1,1 @@
+"""Samplers: weighted draws from any Proposal, Markov chains, and thermodynamic integration. Each is a Run."""

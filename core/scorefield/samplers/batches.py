@@ -1,0 +1,32 @@
+"""From a sampler's tensors to a batch of measured configurations on the host."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scorefield.ensemble import INDEPENDENT, Batch, summary_dtype
+from scorefield.runtime import map_batches
+from scorefield.theories.base import LatticeTheory
+
+_SITES_IN_CACHE = 2**15
+
+
+def chain_batch(theory: LatticeTheory, fields: Tensor) -> Batch:
+    """Measure one configuration from each of the first chains."""
+    return _batch(theory, fields, chain=torch.arange(len(fields)))
+
+
+def weighted_batch(theory: LatticeTheory, fields: Tensor, log_weights: Tensor) -> Batch:
+    """Measure independent draws, and keep their weights with them."""
+    return _batch(theory, fields, log_weight=log_weights, chain=torch.tensor(INDEPENDENT))
+
+
+def _batch(theory: LatticeTheory, fields: Tensor, **columns: Tensor) -> Batch:
+    parts = fields.split(len(fields) if fields.is_cuda else max(1, _SITES_IN_CACHE // theory.volume))
+    measured = map_batches(lambda part: theory.measure(part.double(), torch), parts, fields.device)
+    summary = np.zeros(len(fields), summary_dtype(theory))
+    for name in measured[0]:
+        summary[name] = np.concatenate([part[name].numpy(force=True) for part in measured])
+    for name, values in columns.items():
+        summary[name] = values.numpy(force=True)
+    return Batch(fields.numpy(force=True), summary)

@@ -1,0 +1,75 @@
+"""A diffusion model as a Proposal."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+
+from torch import Tensor
+
+from scorefield.actions.symmetrised import Symmetrised
+from scorefield.models.flow import Flow
+from scorefield.models.model import Model
+from scorefield.models.path import ReversePath
+from scorefield.models.step_control import Steps
+from scorefield.runtime import State, batches_at_once
+from scorefield.samplers.proposal import Noise, Proposal
+from scorefield.specs.parts import Scheme
+from scorefield.specs.records import WEIGHTS, DrawRecord
+
+
+class DiffusionProposal(Proposal):
+    """Draws by the model's flow or its reverse SDE. `choose_steps` is called when they are first needed."""
+
+    def __init__(self, model: Model, scheme: Scheme, choose_steps: Callable[[], Steps]) -> None:
+        super().__init__(model.theory, model.device, model.fingerprint)
+        self._diffusion, self._scheme, self._choose_steps = model.diffusion, scheme, choose_steps
+
+    def draw(self, noise: Noise) -> tuple[Tensor, Tensor]:
+        action, shape = self._diffusion.action, self.theory.field_shape
+        if self._scheme.mode == "ode":
+            fields, log_weights = self._flow.weigh(noise("flow", shape))
+        else:  # All solvers of the flow end at the same fields, but paths of other steps would only be correlated.
+            path = f"{self.steps.count} steps of {self._scheme.model_dump_json()}"
+            fields, log_weights = self._path.weigh(noise(f"{step} of {path}", shape) for step in itertools.count())
+        if isinstance(action, Symmetrised):
+            fields = action.choose_sides(fields, noise("side", ()))
+        return fields, log_weights
+
+    def log_density(self, fields: Tensor) -> Tensor:
+        return self._flow.log_density_in_theory(fields)
+
+    def record(self, seconds: float) -> DrawRecord:
+        return DrawRecord(
+            model=self.name,
+            weights=WEIGHTS[self._scheme.mode],
+            **self._scheme.model_dump(exclude={"mode"}),
+            steps=self.steps.count,
+            log_weight_bias=self.steps.bias,
+            converged=self.steps.converged,
+            seconds=seconds,
+        )
+
+    @property
+    def batch_size(self) -> int:
+        """A flow takes a batch for each thread."""
+        flows = self._diffusion.flow_batch_size * batches_at_once(self.device)
+        return flows if self._scheme.mode == "ode" else self._diffusion.batch_size
+
+    @cached_property
+    def steps(self) -> Steps:
+        return self._choose_steps()
+
+    def state(self) -> State:
+        return {"scheme": self._scheme.model_dump(), "steps": asdict(self.steps)}
+
+    def restore(self, state: State) -> None:
+        self._scheme, self.steps = Scheme(**state["scheme"]), Steps(**state["steps"])
+
+    @cached_property
+    def _flow(self) -> Flow:
+        return Flow(self._diffusion, self.steps.count, self._scheme)
+
+    @cached_property
+    def _path(self) -> ReversePath:
+        return ReversePath(self._diffusion, self.steps.count, self._scheme)

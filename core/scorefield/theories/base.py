@@ -1,0 +1,256 @@
+"""The Theory interface: all that analysis, files and the service know of a theory.
+
+Importing this must not import NumPy, which `--help` should not wait for. Methods that compute on fields are given
+their array library instead, so that one definition serves the samplers (torch) and the readers of files (NumPy).
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator
+
+from scorefield.errors import InputError
+from scorefield.specs.base import NOT_BOOLEAN, Spec
+
+if TYPE_CHECKING:
+    from pyerrors import Obs
+
+MAX_DIMENSIONS = 4
+MAX_SITES = 2**20
+FURTHEST_DISTANCE = 128
+"""The two-point function is measured up to this distance."""
+IDENTITIES = {"virial": "⟨φ·∇S⟩/V", "zero_mode_virial": "⟨φ₀ ∂S/∂φ₀⟩"}
+"""The measurements whose mean is exactly 1 in any theory, by integration by parts, with their formulas."""
+
+Extent = Annotated[int, Field(ge=2), NOT_BOOLEAN]
+FieldName = Literal["phi", "chi", "psi"]
+Array = Any
+"""An array of NumPy or of torch."""
+Columns = Any
+"""Measurements by their names, each with a value for every configuration: a structured array or a dict of arrays."""
+Expectation = Callable[[Callable[[Columns], Array]], "Obs"]
+"""Turns a function of the measurements into its expectation under the theory, with its fluctuations."""
+StatedCouplings = Mapping[str, tuple[str, Sequence[float]]]
+"""What another program's file says, by the kind of coupling: its name in the file, and its distinct values."""
+
+
+class Coupling(NamedTuple):
+    """A field of a theory, never negative, in which the action is linear."""
+
+    name: str
+    symbol: str
+
+
+class Well(NamedTuple):
+    """A local minimum of the free energy in the mean field m, with the closest Gaussian around it."""
+
+    centre: float
+    mass: float
+    """The Gaussian's curvature at zero momentum."""
+    free_energy: float
+    """The Gaussian's bound on −ln Z of this well, up to a constant that all wells share."""
+
+
+class LatticeTheory(Spec):
+    """A real field on a periodic lattice, with the distribution e^(−S)/Z.
+
+    A family subclasses this, with its couplings as fields and a field `family` that holds its name in the registry.
+    It must give `coupling`, `action` and `gradient`. All else has a default that is right for any action, and which
+    a family may replace to gain speed or checks.
+    """
+
+    shape: tuple[Extent, ...] = Field(json_schema_extra={"minItems": 1, "maxItems": MAX_DIMENSIONS})
+    """Extents of the lattice: one to four, each from 2, with at most 2²⁰ sites in all."""
+
+    coupling: ClassVar[Coupling]
+    """The coupling g along which ensembles are reweighted, and the free energy is integrated from g = 0."""
+    advice_on_imports: ClassVar[str] = "check the couplings"
+    """What to try when another program's fields fail the identities."""
+
+    @abstractmethod
+    def action(self, fields: Array, library: ModuleType) -> Array:
+        """The action S of fields (N, *shape), as (N,). `library` is the module of the arrays, `numpy` or `torch`."""
+
+    @abstractmethod
+    def gradient(self, fields: Array, library: ModuleType) -> Array:
+        """The gradient ∂S/∂φ_x of fields (N, *shape), in the same shape."""
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.shape)
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def field_shape(self) -> tuple[int, ...]:
+        """The shape of one stored configuration."""
+        return self.shape
+
+    @property
+    def distances(self) -> int:
+        """How many values the two-point function has, from the distance 0 on."""
+        return 1 + min(max(self.shape) // 2, FURTHEST_DISTANCE)
+
+    # Symmetry
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether S(−φ) = S(φ) for all fields. Only then may a sampler change the field's sign with no test."""
+        return False
+
+    @property
+    def mirror(self) -> float:
+        """The c whose reflection φ → 2c − φ is nearest to a symmetry. It must not depend on `coupling`."""
+        return 0.0
+
+    def reflected(self, summary: Columns) -> Columns:
+        """What the observables need of each configuration's mirror image, in a theory that is not symmetric."""
+        shift = 2 * (self.mirror - summary["magnetization"])
+        return {
+            "magnetization": summary["magnetization"] + shift,
+            "action_density": summary["action_density"] + summary["reflection_cost"],
+            "phi_squared": summary["phi_squared"] + 2 * self.mirror * shift,
+            "lowest_mode": summary["lowest_mode"],
+        }
+
+    # Measurements and observables
+
+    @property
+    def measurements(self) -> tuple[str, ...]:
+        """The names of the single numbers that `measure` gives, in the order in which they are stored."""
+        slopes = (f"{name}_slope" for name in self._of_the_action)
+        return ("magnetization", "phi_squared", "lowest_mode", *self._of_the_action, *slopes)
+
+    def measure(self, fields: Array, library: ModuleType) -> dict[str, Array]:
+        """Measure float64 fields (N, *shape), so that analysis never needs them again.
+
+        Every theory measures `magnetization` m = Σφ/V, `phi_squared` Σφ²/V, `action_density` S/V, the `IDENTITIES`,
+        and what `measure_correlations` gives. One that is not symmetric adds `reflection_cost`, [S(2c − φ) − S(φ)]/V.
+        """
+        flat = fields.reshape(len(fields), -1)
+
+        def of_the_action(theory: LatticeTheory) -> dict[str, Array]:
+            action, gradient = theory.action(fields, library), theory.gradient(fields, library).reshape(flat.shape)
+            found = {
+                "action_density": action / self.volume,
+                "virial": (flat * gradient).mean(1),
+                "zero_mode_virial": flat.mean(1) * gradient.sum(1),
+                "reflection_cost": (theory.action(2 * self.mirror - fields, library) - action) / self.volume,
+            }
+            return {name: found[name] for name in self._of_the_action}
+
+        own = of_the_action(self)
+        further = of_the_action(self.model_copy(update={self.coupling.name: self.coupling_value + 1}))
+        return (
+            {"magnetization": flat.mean(1), "phi_squared": (flat * flat).mean(1)}
+            | self.measure_correlations(fields, library)
+            | own
+            | {f"{name}_slope": further[name] - own[name] for name in own}
+        )
+
+    def measure_correlations(self, fields: Array, library: ModuleType) -> dict[str, Array]:
+        """From P_n = |Σ_x φ_x e^(2πi n x_μ/L)|²/V, averaged over the axes μ of the largest extent L.
+
+        `lowest_mode` is P_1, (N,), and `two_point` is the Fourier transform of P, (N, distances).
+        """
+        longest = max(self.shape)
+        slices = [
+            fields.reshape(len(fields), math.prod(self.shape[:axis]), longest, -1).sum((1, 3))
+            for axis, extent in enumerate(self.shape)
+            if extent == longest
+        ]
+        modes = library.fft.rfft(library.stack(slices))
+        power = (modes.real**2 + modes.imag**2).mean(0) / self.volume
+        return {"lowest_mode": power[:, 1], "two_point": library.fft.irfft(power, longest)[:, : self.distances]}
+
+    def order_parameters(self, mean: Expectation) -> dict[str, "Obs"]:
+        """The functions of m that show a transition. The susceptibility is V(⟨m²⟩ − ⟨m⟩²); symmetry sets ⟨m⟩ = 0."""
+        absolute = mean(lambda each: abs(each["magnetization"]))
+        second = mean(lambda each: each["magnetization"] ** 2)
+        fourth = mean(lambda each: (each["magnetization"] ** 2) ** 2)
+        variance = second if self.is_symmetric else second - mean(lambda each: each["magnetization"]) ** 2
+        return {
+            "abs_magnetization": absolute,
+            "susceptibility": self.volume * variance,
+            "abs_susceptibility": self.volume * (second - absolute * absolute),
+            "binder_cumulant": 1 - fourth / (3 * second * second),
+        }
+
+    def observables(self, mean: Expectation) -> dict[str, "Obs"]:
+        """The numbers that every estimate gives. Analysis adds the correlation length and the free energy."""
+        return {
+            "magnetization": mean(lambda each: each["magnetization"]),
+            **self.order_parameters(mean),
+            "action_density": mean(lambda each: each["action_density"]),
+            "phi_squared": mean(lambda each: each["phi_squared"]),
+        }
+
+    # Other values of the coupling
+
+    @property
+    def coupling_value(self) -> float:
+        return float(getattr(self, self.coupling.name))
+
+    def at_coupling(self, value: float) -> Self:
+        """The same theory at another value of `coupling`. Raises `ValidationError` if there is none."""
+        return self.model_validate(dict(self) | {self.coupling.name: value})
+
+    def slopes(self, summary: Columns) -> dict[str, Array]:
+        """The derivative in `coupling`, at fixed fields, of each measurement that depends on it."""
+        return {name: summary[f"{name}_slope"] for name in self._of_the_action}
+
+    def uncoupled_free_energy(self) -> float:
+        """The exact −ln Z/V where `coupling` is 0, from which thermodynamic integration starts."""
+        raise InputError(f"the free energy of {self} is not known at {self.coupling.symbol} = 0: use weighted draws")
+
+    def matches(self, other: "LatticeTheory") -> bool:
+        """Whether the two are equal but for the rounding in a conversion of their couplings."""
+        return type(other) is type(self) and all(
+            math.isclose(ours, theirs, rel_tol=1e-12) if isinstance(ours, float) else ours == theirs
+            for (_, ours), (_, theirs) in zip(self, other, strict=True)
+        )
+
+    # What a sampler could miss, and what it cannot do
+
+    def check_resolvable(self) -> None:
+        """Raise an `InputError` if the fluctuations would be lost in the rounding of float32 fields."""
+
+    def domain_walls(self) -> float:
+        """Roughly how many walls between two vacua cut the longest axis."""
+        return 0.0
+
+    def rival_wells(self) -> tuple[Well, ...]:
+        """The wells that may all have weight, the best first, if reflection alone does not lead through them all."""
+        return ()
+
+    # Other programs' files
+
+    @property
+    def own_field(self) -> FieldName:
+        """The field that another program's file holds, unless its user says otherwise."""
+        return "phi"
+
+    def scale_of(self, name: FieldName) -> float:
+        """That field over φ, or 0 if this theory has no such field."""
+        return float(name == "phi")
+
+    def check_stated(self, stated: StatedCouplings, name: str) -> None:
+        """Raise an `InputError` if the file called `name` states other couplings than these."""
+
+    @property
+    def _of_the_action(self) -> tuple[str, ...]:
+        return ("action_density", *IDENTITIES) + ("reflection_cost",) * (not self.is_symmetric)
+
+    @field_validator("shape")
+    @classmethod
+    def _check_size(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if not 1 <= len(shape) <= MAX_DIMENSIONS:
+            raise ValueError(f"a lattice has 1 to {MAX_DIMENSIONS} dimensions, not {len(shape)}")
+        if math.prod(shape) > MAX_SITES:
+            raise ValueError(f"the lattice has more than the limit of {MAX_SITES:,} sites")
+        return shape

@@ -1,0 +1,300 @@
+"""The family φ⁴: a hopping term and a polynomial on each site."""
+
+import math
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
+
+from scorefield.errors import InputError, validating
+from scorefield.specs.base import NOT_BOOLEAN, Spec
+from scorefield.theories.base import Array, Columns, Coupling, FieldName, LatticeTheory, StatedCouplings, Well
+from scorefield.theories.stated import check_stated
+
+if TYPE_CHECKING:
+    from scorefield.theories.potential import Potential
+
+HIGHEST_POWER = 12
+
+Convention = Literal["albergo"]
+_Coefficient = Annotated[float, Field(ge=-1e100, le=1e100), NOT_BOOLEAN]
+
+
+def _in_order(terms: dict[int, float]) -> dict[int, float]:
+    if strange := [power for power in terms if not 1 <= power <= HIGHEST_POWER]:
+        raise ValueError(f"a term's power is 1 to {HIGHEST_POWER}, and not {strange[0]}")
+    return {power: terms[power] for power in sorted(terms) if terms[power]}
+
+
+def _is_absent(value: object) -> bool:
+    return not value
+
+
+def _name_the_powers(schema: dict[str, Any]) -> None:
+    schema["propertyNames"] = {"enum": [str(power + 1) for power in range(HIGHEST_POWER)]}
+
+
+ExternalField = Annotated[
+    _Coefficient, Field(exclude_if=_is_absent, description="The external field h, which adds −hφ at each site.")
+]
+Terms = Annotated[
+    dict[int, _Coefficient],
+    AfterValidator(_in_order),
+    Field(
+        exclude_if=_is_absent,
+        description=f"Further terms c·φᵖ at each site: the coefficient c for each power p from 1 to {HIGHEST_POWER}.",
+        json_schema_extra=_name_the_powers,
+    ),
+]
+
+
+class MassAndCoupling(Spec):
+    """The other common spellings of the action. They give the same κ and λ, and differ in the field's scale."""
+
+    mass_squared: _Coefficient
+    """The m² of the action ½(∂χ)² + ½m²χ² + (g/4)χ⁴. With g, it stands in for κ and λ; then χ = √(2κ) φ."""
+    g: Annotated[float, Field(ge=0, le=1e100), NOT_BOOLEAN]
+    """The g of that action."""
+    convention: Convention | None = None
+    """With `albergo`, m² and g are those of (∇ψ)² + m²ψ² + gψ⁴, which has no ½ and no ¼; then ψ = √κ φ."""
+
+    def couplings(self, dimensions: int) -> dict[str, float]:
+        """From m² = (1 − 2λ)/κ − 2D and g = λ/κ². Each form of the root is the one that loses no digits."""
+        diagonal = self.mass_squared + 2 * dimensions
+        if self.g == 0 and diagonal <= 0:
+            raise ValueError("at g = 0 the theory exists only for mass_squared > 0")
+        root = math.sqrt(diagonal**2 + 8 * self.g)
+        kappa = 2 / (diagonal + root) if diagonal > 0 else (root - diagonal) / (4 * self.g)
+        return {"kappa": kappa, "lambda": self.g * kappa * kappa if diagonal else 0.5}
+
+
+@dataclass(frozen=True)
+class _Spelling:
+    """How a theory was given. Two theories that differ only in this are equal, and it is never stored."""
+
+    convention: Convention | None = field(default=None, compare=False)
+
+
+def _allow_either_spelling(schema: dict[str, Any]) -> None:
+    schema["properties"] |= MassAndCoupling.model_json_schema()["properties"]
+    schema |= {"required": ["shape"], "oneOf": [{"required": ["kappa", "lambda"]}, {"required": ["mass_squared", "g"]}]}
+
+
+class Theory(LatticeTheory):
+    """φ⁴ theory on a periodic lattice: S = Σ_x [−2κ Σ_μ φ_x φ_{x+μ} + (1 − 2λ) φ_x² + λ φ_x⁴ + Σ_p c_p φ_x^p − h φ_x].
+
+    Args:
+        shape: The extents of the lattice.
+        kappa: The hopping parameter κ.
+        lambda_: The quartic coupling λ.
+        external_field: The field h; 0 by default.
+        terms: The coefficients c_p by their powers p; none by default.
+
+    Raises:
+        pydantic.ValidationError: If a value is out of range, or the action has no lower bound.
+
+    Example:
+        >>> print(scorefield.Theory(shape=(8, 8), kappa=0.3, lambda_=0.05, external_field=0.01, terms={6: 0.02}))
+        8×8, κ = 0.3, λ = 0.05, h = 0.01, c₆ = 0.02
+    """
+
+    model_config = ConfigDict(json_schema_extra=_allow_either_spelling)
+
+    kappa: Annotated[float, Field(ge=0), NOT_BOOLEAN]
+    """The hopping parameter κ."""
+    lambda_: Annotated[float, Field(ge=0, validation_alias="lambda", serialization_alias="lambda"), NOT_BOOLEAN]
+    """The quartic coupling λ."""
+    external_field: ExternalField = 0.0
+    terms: Terms = Field(default_factory=dict)
+    _spelling: _Spelling = PrivateAttr(_Spelling())
+
+    coupling: ClassVar[Coupling] = Coupling("kappa", "κ")
+    advice_on_imports: ClassVar[str] = (
+        "check κ, λ and any external field or terms, or give mass_squared and g for fields χ of ½(∂χ)² + ½m²χ² + "
+        "(g/4)χ⁴, and also the convention albergo for fields ψ of (∇ψ)² + m²ψ² + gψ⁴"
+    )
+
+    @classmethod
+    def from_mass(
+        cls, shape: tuple[int, ...], mass_squared: float, g: float, convention: Convention | None = None, **more: Any
+    ) -> Self:
+        """The theory whose field χ = √(2κ) φ has the action Σ_x [½ Σ_μ (χ_{x+μ} − χ_x)² + ½m²χ² + (g/4)χ⁴].
+
+        In the convention `albergo`, its field ψ = √κ φ has the action Σ_x [Σ_μ (ψ_{x+μ} − ψ_x)² + m²ψ² + gψ⁴].
+        `more` takes `external_field` and `terms`, which multiply powers of φ in any spelling.
+
+        Example:
+            >>> print(scorefield.Theory.from_mass((4, 4), mass_squared=-1, g=2))
+            4×4, κ = 0.25, λ = 0.125
+        """
+        spelled = {"shape": shape, "mass_squared": mass_squared, "g": g, "convention": convention}
+        return cls.model_validate(spelled | more)
+
+    @property
+    def site_terms(self) -> dict[int, float]:
+        """The coefficients of the whole potential U(φ) of one site, by their powers. None of them is 0."""
+        basic = {1: -self.external_field, 2: 1 - 2 * self.lambda_, 4: self.lambda_}
+        totals = {power: basic.get(power, 0) + self.terms.get(power, 0) for power in sorted(basic | self.terms)}
+        return {power: total for power, total in totals.items() if total}
+
+    @property
+    def potential(self) -> "Potential":
+        """The action of uniform fields, with its minima and the Gaussians around them."""
+        from scorefield.theories.potential import potential_of  # which imports NumPy
+
+        return potential_of(self.shape, self.kappa, tuple(self.site_terms.items()))
+
+    def action(self, fields: Array, library: ModuleType) -> Array:
+        hopping = sum(library.roll(fields, 1, axis) for axis in range(-self.dimensions, 0))
+        density = fields * (polynomial(self.site_terms, fields, lowered_by=1) - 2 * self.kappa * hopping)
+        return density.sum(tuple(range(-self.dimensions, 0)))
+
+    def gradient(self, fields: Array, library: ModuleType) -> Array:
+        neighbours = sum(library.roll(fields, step, axis) for axis in range(-self.dimensions, 0) for step in (1, -1))
+        slopes = {power: power * coefficient for power, coefficient in self.site_terms.items()}
+        return polynomial(slopes, fields, lowered_by=1) - 2 * self.kappa * neighbours
+
+    @property
+    def is_symmetric(self) -> bool:
+        return not any(power % 2 for power in self.site_terms)
+
+    @property
+    def mirror(self) -> float:
+        return 0.0 if self.is_symmetric else self.potential.mirror
+
+    @property
+    def measurements(self) -> tuple[str, ...]:
+        usual = ("magnetization", "action_density", "phi_squared", "hopping", "virial", "zero_mode_virial")
+        return (*usual, "lowest_mode") + ("reflection_cost",) * (not self.is_symmetric)
+
+    def measure(self, fields: Array, library: ModuleType) -> dict[str, Array]:
+        """Everything follows from the means of the powers of φ and from `hopping`, Σ_{x,μ} φ_x φ_{x+μ}/V."""
+        terms, volume = self.site_terms, self.volume
+
+        def mean_product(first: Array, second: Array) -> Array:
+            return library.linalg.vecdot(first.reshape(-1, volume), second.reshape(-1, volume)) / volume
+
+        highest, powers = max(2, *terms), [1, fields]
+        while len(powers) <= highest / 2:
+            powers.append(powers[-1] * fields)
+        means = [1, magnetization := fields.reshape(-1, volume).mean(1)]
+        means += [mean_product(powers[power // 2], powers[(power + 1) // 2]) for power in range(2, highest + 1)]
+        hopping = sum(mean_product(fields, library.roll(fields, 1, axis)) for axis in range(1, fields.ndim))
+        force = sum(power * each * means[power - 1] for power, each in terms.items())
+        found = {
+            "magnetization": magnetization,
+            "action_density": sum(each * means[power] for power, each in terms.items()) - 2 * self.kappa * hopping,
+            "phi_squared": means[2],
+            "hopping": hopping,
+            "virial": sum(power * each * means[power] for power, each in terms.items()) - 4 * self.kappa * hopping,
+            "zero_mode_virial": volume * magnetization * (force - 4 * self.kappa * self.dimensions * magnetization),
+        }
+        if not self.is_symmetric:
+            found["reflection_cost"] = sum(each * means[power] for power, each in self.potential.reflection.items())
+        return found | self.measure_correlations(fields, library)
+
+    def slopes(self, summary: Columns) -> dict[str, Array]:
+        magnetization, mirror = summary["magnetization"], self.mirror
+        found = {
+            "action_density": -2 * summary["hopping"],
+            "virial": -4 * summary["hopping"],
+            "zero_mode_virial": -4 * self.dimensions * self.volume * magnetization**2,
+        }
+        if not self.is_symmetric:
+            found["reflection_cost"] = 8 * self.dimensions * mirror * (magnetization - mirror)
+        return found
+
+    def uncoupled_free_energy(self) -> float:
+        return self.potential.site_free_energy()
+
+    def check_resolvable(self) -> None:
+        if not self.potential.is_resolvable():
+            raise InputError(
+                f"at {self} the field is over 10,000 times its own fluctuations, "
+                "which configurations stored in single precision cannot resolve"
+            )
+
+    def domain_walls(self) -> float:
+        return self.potential.domain_walls
+
+    def rival_wells(self) -> tuple[Well, ...]:
+        return self.potential.rival_wells
+
+    @property
+    def own_field(self) -> FieldName:
+        return "psi" if self._spelling.convention else "phi"
+
+    def scale_of(self, name: FieldName) -> float:
+        return math.sqrt({"phi": 1, "chi": 2 * self.kappa, "psi": self.kappa}[name])
+
+    def check_stated(self, stated: StatedCouplings, name: str) -> None:
+        check_stated(stated, name, self.dimensions, self.kappa, self.lambda_, self.external_field)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _convert_other_spelling(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, dict) or given.keys().isdisjoint(MassAndCoupling.model_fields):
+            return validate(given)
+        rest = {name: value for name, value in given.items() if name not in MassAndCoupling.model_fields}
+        if given.keys() & {"kappa", "lambda", "lambda_"}:
+            if given.keys() & {"mass_squared", "g"}:
+                raise ValueError("give kappa and lambda, or mass_squared and g, and no mixture of the two")
+            if given["convention"] is not None:
+                raise ValueError("a convention says what mass_squared and g mean: leave it out with kappa and lambda")
+            return validate(rest)
+        with validating():
+            other = MassAndCoupling.model_validate({name: given[name] for name in given.keys() - rest.keys()})
+            dimensions = cls.model_validate(rest | {"kappa": 0, "lambda": 0, "terms": {}}).dimensions
+        if other.g == 0 and other.mass_squared <= 0 and not rest.get("terms"):
+            raise ValueError("at g = 0 the theory exists only for mass_squared > 0")
+        theory = validate(rest | other.couplings(dimensions))
+        theory._spelling = _Spelling(other.convention)
+        return theory
+
+    @model_validator(mode="after")
+    def _check_bounded_below(self) -> Self:
+        terms = self.site_terms
+        if (highest := max(terms, default=2)) > 2:
+            if highest % 2 or terms[highest] < 0:
+                raise ValueError(
+                    f"the potential is not bounded below, as its highest term is {terms[highest]:g} φ^{highest}: "
+                    "that power must be even, and its coefficient positive"
+                )
+        elif 2 * self.dimensions * self.kappa >= (square := terms.get(2, 0)):
+            if self.terms:
+                raise ValueError(
+                    f"the action is not bounded below: with no higher power, φ² needs a coefficient above 2D·kappa = "
+                    f"{2 * self.dimensions * self.kappa:.6g}, and has {square:.6g}"
+                )
+            raise ValueError(
+                f"at lambda = 0 the theory exists only for kappa < 1/(2D) = {1 / (2 * self.dimensions):.6g}, "
+                f"and kappa is {self.kappa}"
+            )
+        return self
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.kappa, *self.site_terms.items()))
+
+    def __str__(self) -> str:
+        couplings = describe_potential(self.lambda_, self.external_field, self.terms)
+        return f"{'×'.join(map(str, self.shape))}, κ = {self.kappa}, {couplings}"
+
+
+def describe_potential(lambda_: float, external_field: float, terms: dict[int, float]) -> str:
+    """The couplings of one site as tables show them, such as `λ = 0.05, h = 0.01, c₆ = 0.02`."""
+    subscripts = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+    further = {"h": external_field} | {f"c{power}".translate(subscripts): each for power, each in terms.items()}
+    return ", ".join([f"λ = {lambda_}", *(f"{symbol} = {value}" for symbol, value in further.items() if value)])
+
+
+def polynomial(terms: dict[int, float], values: Array, lowered_by: int = 0) -> Array:
+    """Σ_p c_p x^(p − `lowered_by`) for the coefficients c_p in `terms`, by Horner's rule. With no terms it is 0."""
+    total, previous = 0.0, max(terms, default=lowered_by)
+    for power, coefficient in sorted(({lowered_by: 0.0} | terms).items(), reverse=True):
+        for _ in range((previous - power) // 2):
+            total = total * values**2
+        if (previous - power) % 2:
+            total = total * values
+        total, previous = total + coefficient if coefficient else total, power
+    return total
