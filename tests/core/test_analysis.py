@@ -17,7 +17,9 @@ from scorefield.specs.records import DrawRecord, EnsembleHeader, HmcRecord
 
 # Each made-up configuration is one standard normal value x, which stands for m, with the action x²/2.
 THEORY = Theory(shape=(4,), kappa=0, lambda_=0)
-FLOW = DrawRecord(steps=8, log_weight_bias=1e-6, converged=True, seconds=1)
+FLOW = DrawRecord(
+    weights="flow", solver="rk4", schedule="vp", grid="log", steps=8, log_weight_bias=1e-6, converged=True, seconds=1
+)
 HMC = HmcRecord(
     plain=False,
     chains=1,

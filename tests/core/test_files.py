@@ -106,11 +106,18 @@ def test_a_changed_digit_in_an_ensembles_theory_is_noticed(ensemble_file, tmp_pa
         scorefield.load_ensemble(tmp_path / "e.h5")
 
 
+def test_a_format_from_before_the_first_release_is_refused_by_name(ensemble_file, tmp_path):
+    with h5py.File(shutil.copy(ensemble_file, tmp_path), "r+") as file:
+        file.attrs["format_version"] = 3
+    with pytest.raises(InputError, match="version 3, which is from before the first release"):
+        scorefield.load_ensemble(tmp_path / ensemble_file.name)
+
+
 def test_a_newer_format_is_refused_by_name(model_file, ensemble_file, tmp_path):
     with safe_open(model_file, "np") as file:
-        metadata = file.metadata() | {"format_version": "4"}
+        metadata = file.metadata() | {"format_version": "5"}
     safetensors.numpy.save_file(safetensors.numpy.load_file(model_file), tmp_path / "model", metadata)
-    with pytest.raises(InputError, match="model format version 4"):
+    with pytest.raises(InputError, match="model format version 5"):
         scorefield.load_model(tmp_path / "model")
 
     with h5py.File(shutil.copy(ensemble_file, tmp_path), "r+") as file:
@@ -176,7 +183,7 @@ def test_an_old_study_gives_way_only_to_a_whole_one(tmp_path):
             raise KeyboardInterrupt
 
     def contents():
-        return {path: path.read_bytes() for path in tmp_path.iterdir()}
+        return {path: path.read_bytes() for path in tmp_path.iterdir() if path.name != "checkpoint"}
 
     scorefield.run_study(CRITICAL, 100, updates=2, seed=1, out=tmp_path)
     before = contents()
@@ -184,7 +191,7 @@ def test_an_old_study_gives_way_only_to_a_whole_one(tmp_path):
         scorefield.run_study(CRITICAL, 100, updates=2, seed=2, out=tmp_path, overwrite=True, on_progress=interrupt)
     assert contents() == before
     scorefield.run_study(CRITICAL, 100, updates=2, seed=2, out=tmp_path, overwrite=True)
-    assert contents().keys() == before.keys()
+    assert set(tmp_path.iterdir()) == before.keys()
     assert all(content != before[path] for path, content in contents().items())
 
 
@@ -203,7 +210,7 @@ for limit in (0, size // 3, size * 3 // 4, size - 100):
         print(error)
 """
     process = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    assert (process.returncode, process.stderr, process.stdout.count("cannot write the ensemble")) == (0, "", 4)
+    assert (process.returncode, process.stderr, process.stdout.count("cannot write the ")) == (0, "", 4)
     assert not list(tmp_path.iterdir())
 
 
@@ -220,7 +227,7 @@ theory = scorefield.Theory(shape=(4,), kappa=0.1, lambda_=0)
 scorefield.run_hmc(theory, out="e.h5", on_batch=lambda batch: os.kill(os.getpid(), signal.SIGKILL))
 """
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -signal.SIGKILL
-    assert [path.suffix for path in tmp_path.iterdir()] == [".partial"]
+    assert [path.suffix for path in tmp_path.iterdir()] == [".checkpoint"]
 
 
 def test_a_study_keeps_what_it_reports(tmp_path):

@@ -193,18 +193,20 @@ def test_the_count_of_samples_is_exact_and_a_seed_repeats_them(samples):
 @pytest.mark.parametrize("field", [0, 0.2])
 @pytest.mark.parametrize("move", ["clusters", "sites"])
 def test_reflections_give_the_signs_their_exact_law(shape, field, move, device):
-    action, volume = (
-        action_of(Theory(shape=shape, kappa=0.15, lambda_=0.6, external_field=field), device),
-        math.prod(shape),
-    )
+    """Clusters reach it from all signs alike. Single sites would take long to, and must keep it."""
+    action = action_of(Theory(shape=shape, kappa=0.15, lambda_=0.6, external_field=field), device)
     sizes, generator = (0.3 + normal(*shape).abs()).float().to(device), torch.Generator(device).manual_seed(1)
-    fields, flips = sizes.expand(20_000, *shape), action.cluster_move if move == "clusters" else action.moves[0]
-    for _ in range(20 if move == "clusters" else 200):
-        fields = flips(fields, generator)
+    states = sizes * torch.cartesian_prod(*[torch.tensor([-1, 1], device=device)] * sizes.numel()).view(-1, *shape)
+    law = (-action(states)).softmax(0)
+    fields = start = states[torch.multinomial(law, 20_000, True, generator=generator)]
+    if move == "clusters":
+        fields = sizes.expand_as(start)
+    for _ in range(20):
+        fields = (action.cluster_move if move == "clusters" else action.moves[0])(fields, generator)
     assert torch.equal(fields.abs(), sizes.expand_as(fields))
-    for signs in (states := torch.cartesian_prod(*[torch.tensor([-1, 1], device=device)] * volume).view(-1, *shape)):
-        expected = float((-action(signs * sizes) - (-action(states * sizes)).logsumexp(0)).exp())
-        count = int((fields == signs * sizes).flatten(1).all(1).sum())
+    assert not torch.equal(fields, start)
+    for state, expected in zip(states, law.tolist(), strict=True):
+        count = int((fields == state).flatten(1).all(1).sum())
         assert stats.binomtest(count, len(fields), expected).pvalue > 1e-3 / len(states)
 
 

@@ -34,7 +34,7 @@ def test_the_quadratures_error_is_seen_where_the_integrand_turns_sharply(corner,
     panels = Panel(low=0, high=0.3, samples=1).halves()
     for panel in panels:
         while not panel.complete:
-            exactly = Measured(value=slope(panel.next_kappa), error=0)
+            exactly = Measured(value=slope(panel.next_coupling), error=0)
             panel.nodes.append(Node(slope=exactly, samples=1, effective_samples=1, problems=[]))
     missed = (
         sum(panel.integral.value for panel in panels) - quad(slope, 0, 0.3, points=[corner], limit=500, epsabs=1e-13)[0]

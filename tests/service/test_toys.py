@@ -27,7 +27,7 @@ def _registered(monkeypatch):
 
 
 def test_the_toy_theory_by_every_sampler_and_through_files(tmp_path):
-    study = scorefield.run_study(STIFF, 4000, updates=300, seed=1, out=tmp_path)
+    study = scorefield.run_study(STIFF, 4000, updates=800, seed=1, out=tmp_path)
     chain = scorefield.estimate(scorefield.run_chain(tmp_path / "model.safetensors", 1000, seed=1))
     np.save(tmp_path / "theirs", scorefield.read_configurations(tmp_path / "hmc.h5")["field"])
     imported = scorefield.import_ensemble(tmp_path / "theirs.npy", STIFF, chains=study.hmc.diagnostics["chains"])

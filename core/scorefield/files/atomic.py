@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from scorefield.errors import InputError
+from scorefield.errors import InputError, ScorefieldError
 
 FilePath = str | os.PathLike[str]
 
@@ -75,6 +75,16 @@ def sync(path: Path) -> None:
 
 def holds_data(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
+
+
+@contextmanager
+def disk_errors(what: str) -> Iterator[None]:
+    """Turn a failure in the middle of writing into a `ScorefieldError`. HDF5 reports some as a `RuntimeError`."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "the disk may be full"
+        raise ScorefieldError(f"cannot write {what}: {cause}") from error
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scorefield.ensemble import Batch, Ensemble, Records, pack_configurations, summary_dtype
 from scorefield.errors import InputError, ScorefieldError
 from scorefield.files import wiping
-from scorefield.files.atomic import FilePath, atomic_path
+from scorefield.files.atomic import FilePath, atomic_path, disk_errors
 from scorefield.files.chunks import chunk_count, read_part
 from scorefield.files.formats import DamageError, Format
 from scorefield.files.hdf5 import open_hdf5
@@ -34,15 +34,6 @@ _OF_A_CONFIGURATION = ("fields", "log_weight", "chain")
 _OWN_ATTRIBUTES = ("format", "format_version", "scorefield_version", "theory", "sampler", "crc32")
 
 
-@contextmanager
-def _disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, RuntimeError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "the disk may be full"
-        raise ScorefieldError(f"cannot write the ensemble: {cause}") from error
-
-
 class EnsembleWriter:
     """Takes the fields in order, and then the rest."""
 
@@ -60,13 +51,13 @@ class EnsembleWriter:
         self._waiting = np.concatenate([self._waiting, fields])
         self._write(len(self._waiting) - len(self._waiting) % self._fields.chunks[0])
 
-    @_disk_errors()
+    @disk_errors("the ensemble")
     def _write(self, count: int) -> None:
         if count:
             self._fields[self._written : self._written + count] = self._waiting[:count]
             self._waiting, self._written = self._waiting[count:], self._written + count
 
-    @_disk_errors()
+    @disk_errors("the ensemble")
     def finish(self, header: EnsembleHeader, summary: Records) -> None:
         self._write(len(self._waiting))
         for column, location in _columns(header.theory).items():
@@ -101,7 +92,7 @@ def create_ensemble(path: Path, theory: LatticeTheory, samples: int) -> Iterator
     """Write an ensemble straight to a `path` that no one else uses."""
     # From the layout of HDF5 1.10 on, the file's own structure has checksums too. With a chunk cache,
     # a full disk would show only on closing a dataset, and HDF5 crashes after a failure there.
-    with _disk_errors():
+    with disk_errors("the ensemble"):
         file = h5py.File(path, "w", libver=("v110", "v110"), rdcc_nbytes=0, locking=False)
     try:
         yield EnsembleWriter(file, theory, samples)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from scorefield.errors import InputError
-from scorefield.files.atomic import writing
+from scorefield.files.atomic import disk_errors, writing
 
 
 class CheckpointFolder:
@@ -20,10 +20,12 @@ class CheckpointFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._seed_file = folder, folder / "seed"
+        self.needs_seed = False
+        """Whether some steps of a plan are in place and others are not, so that the seed must stay."""
 
     @property
     def seed(self) -> int | None:
-        """The seed of the latest command that left unfinished work here."""
+        """The seed of the command that left unfinished work here."""
         with suppress(OSError, ValueError):
             return int(self._seed_file.read_text())
         return None
@@ -38,8 +40,10 @@ class CheckpointFolder:
         }
 
     def keep_seed(self, seed: int) -> None:
-        self._seed_file.with_suffix(".new").write_text(str(seed))
-        self._seed_file.with_suffix(".new").replace(self._seed_file)
+        """Note the seed for a command that gives none, unless earlier unfinished work has noted its own."""
+        if self.seed is None:
+            with disk_errors("the checkpoint"):
+                self._seed_file.write_text(f"{seed}\n")
 
     def discard(self, requests: set[str]) -> None:
         for request in requests:
@@ -61,12 +65,13 @@ class CheckpointFolder:
                 ) from error
             except OSError:  # some cluster file systems have no locks, and a lock file would outlive a killed process
                 pass
+            self.needs_seed = self.seed is not None
             try:
                 self._tidy()
                 yield
             finally:
                 self._tidy()
-                if not self.requests:
+                if not (self.requests or self.needs_seed):
                     for file in (self._seed_file, Path(lock.name)):
                         file.unlink(missing_ok=True)
                     lock.close()  # on NFS, a file that is still open keeps its folder

@@ -10,7 +10,14 @@ from typing import Any
 
 from scorefield.ensemble import Ensemble
 from scorefield.errors import InputError, validating
-from scorefield.files.atomic import atomic_path, check_destination, check_not_input, holds_data, put_in_place
+from scorefield.files.atomic import (
+    atomic_path,
+    check_destination,
+    check_not_input,
+    disk_errors,
+    holds_data,
+    put_in_place,
+)
 from scorefield.files.ensemble_file import file_size, load_ensemble, read_batches, read_header
 from scorefield.files.model_file import read_model
 from scorefield.files.unfinished import Unfinished
@@ -26,6 +33,13 @@ from scorefield.specs.results import Estimate, OnProgress
 from scorefield.specs.settings import Seeded
 
 _SUFFIXES = {"model": ".safetensors", "ensemble": ".h5"}
+
+
+class _OwnCheckpoint(Checkpoint):
+    """A failure to write is the user's to read, where a worker tells them apart by their `OSError`."""
+
+    append = disk_errors("the checkpoint")(Checkpoint.append)
+    save = disk_errors("the checkpoint")(Checkpoint.save)
 
 
 class OnDisk(InMemory):
@@ -83,6 +97,7 @@ class OnDisk(InMemory):
                 with atomic_path(file, self._overwrite or self._continues) as partial:
                     partial.write_bytes(contents[number])
             self._folder.discard(self._folder.requests if self._overwrite else set(self._requests.values()))
+            self._folder.needs_seed = False
         return result
 
     def _check(self) -> None:
@@ -125,7 +140,7 @@ class OnDisk(InMemory):
             # Until its file is complete, a checkpointed ensemble is on the disk twice.
             has_room = shutil.disk_usage(staging).free > 2 * file_size(step.theory, step.samples)
             wanted = has_room or self._resume or workspace.checkpoint.exists()
-            checkpoint = Checkpoint(workspace, staging, f"delete {workspace.folder}") if wanted else None
+            checkpoint = _OwnCheckpoint(workspace, staging, f"delete {workspace.folder}") if wanted else None
             product = self._run(step, on_batch, checkpoint, staging / "file", self._requests[step])
             put_in_place(staging / "file", finished, overwrite=True)
             workspace.remove_progress()
@@ -134,6 +149,7 @@ class OnDisk(InMemory):
         else:
             put_in_place(finished, final, self._overwrite)
             self._finished.add(step)
+            self._folder.needs_seed = bool(self._plan)
         return (
             replace(product, path=finished if self._replaces else final) if isinstance(product, Ensemble) else product
         )
