@@ -76,7 +76,8 @@ export async function fieldsOf(ensemble, offset, limit) {
   const path = `${pathOf("ensembles", ensemble.id)}/configurations?offset=${offset}&limit=${limit}`;
   const bytes = await request(path, "arrayBuffer");
   const sites = ensemble.theory.shape.reduce((product, extent) => product * extent);
-  const [start, record] = [10 + new DataView(bytes).getUint16(8, true), 4 * sites + 12];
+  const start = 10 + new DataView(bytes).getUint16(8, true);
+  const record = (bytes.byteLength - start) / limit;
   return Array.from({ length: limit }, (_, index) => new Float32Array(bytes, start + index * record, sites));
 }
 

@@ -28,8 +28,8 @@ export class DownloadsView {
   }
 
   showEnsemble(label, { id, method }) {
-    const [path, stem, kappa] = [pathOf("ensembles", id), `${method}-${id}`, this.#job.spec.reweight_to];
-    const reweighted = kappa == null ? "" : `&reweight_to=${kappa}`;
+    const [path, stem, coupling] = [pathOf("ensembles", id), `${method}-${id}`, this.#job.spec.reweight_to];
+    const reweighted = coupling == null ? "" : `&reweight_to=${coupling}`;
     this.#show(
       label,
       this.#file(reweighted ? "HDF5, not reweighted" : "HDF5", `${path}/file`, `${stem}.h5`),

@@ -2,7 +2,7 @@
 
 import { fieldsOf } from "./api.js";
 import { card, element } from "./dom.js";
-import { count, METHODS } from "./words.js";
+import { count, samplerOf } from "./words.js";
 
 const SHOWN = 4;
 const MOST_SITES = 2 ** 18;
@@ -30,7 +30,7 @@ export class FieldsView {
     const fields = await fieldsOf(ensemble, available - limit, limit);
     const reach = Math.max(...fields.map((field) => field.reduce((most, value) => Math.max(most, Math.abs(value)), 0)));
     this.#pictures.replaceChildren(...fields.map((field) => picture(field, theory.shape, reach)));
-    this.card.firstChild.textContent = `Configurations: ${METHODS[method]}`;
+    this.card.firstChild.textContent = `Configurations: ${samplerOf(method)}`;
     this.#caption.textContent = `The latest of ${count(available)} out of ${count(samples)}. Blue is φ < 0, red φ > 0, up to ${reach.toFixed(1)}.`;
     this.card.hidden = false;
     this.#shown = available;

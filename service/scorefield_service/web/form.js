@@ -2,12 +2,16 @@
 
 import { onPress } from "./actions.js";
 import { post } from "./api.js";
-import { extents, lattice, real, whole } from "./numbers.js";
+import { element } from "./dom.js";
+import { extents, lattice, real, subscript, whole } from "./numbers.js";
+import { COUPLINGS, VARIED } from "./phi4.js";
 import { causesOf, sentence } from "./refusals.js";
 
-const INPUT_AT = { "kappa.0": "low", "kappa.1": "high" };
+const FIXED = COUPLINGS.filter((coupling) => coupling !== VARIED);
+const INPUT_AT = { [`${VARIED.field}.0`]: "low", [`${VARIED.field}.1`]: "high" };
 
 export function setUpForm(form, onSubmitted) {
+  addCouplings(form);
   const { kind, study, scan, method, max_seconds: seconds } = form.elements;
   function showFields() {
     study.hidden = kind.value !== "study";
@@ -32,6 +36,30 @@ export function setUpForm(form, onSubmitted) {
   });
 }
 
+function addCouplings(form) {
+  const [low, high] = VARIED.initialRange;
+  const ends = [
+    { ...VARIED, field: "low", label: `${VARIED.symbol} from`, initial: low },
+    { ...VARIED, field: "high", label: `${VARIED.symbol} to`, initial: high },
+  ];
+  form.querySelector("#varied-coupling").replaceWith(inputFor(VARIED));
+  form.querySelector("#range-of-coupling").replaceWith(...ends.map(inputFor));
+  form.querySelector("#fixed-couplings").replaceWith(...FIXED.map(inputFor));
+}
+
+/** A phone's decimal keypad may have no minus, so a signed coupling gets the whole keyboard. */
+function inputFor({ field, symbol, label = symbol, hint, initial = "", signed, indexed }) {
+  const input = element("input", {
+    name: field,
+    defaultValue: initial,
+    placeholder: initial ? "" : "none",
+    inputMode: signed ? "text" : "decimal",
+    autocapitalize: "off",
+    spellcheck: false,
+  });
+  return element(indexed ? "label.wide" : "label", label, input, hint && element("span.hint", hint));
+}
+
 function specOf(form) {
   const given = Object.fromEntries(new FormData(form));
   function read(name, reader) {
@@ -42,17 +70,19 @@ function specOf(form) {
     }
   }
   const optional = (name, reader) => (given[name]?.trim() ? read(name, reader) : undefined);
+  const valuesOf = (couplings) =>
+    Object.fromEntries(couplings.map((each) => [each.field, (each.initial ? read : optional)(each.field, each.read)]));
 
   const particular =
     given.kind === "study"
-      ? { theory: { shape: read("shape", lattice), kappa: read("kappa", real), lambda: read("lambda", real) } }
+      ? { theory: { shape: read("shape", lattice), ...valuesOf(COUPLINGS) } }
       : {
           sizes: read("sizes", extents),
           dimensions: optional("dimensions", whole),
-          kappa: [read("low", real), read("high", real)],
+          [VARIED.field]: [read("low", VARIED.read), read("high", VARIED.read)],
           method: given.method,
           points: optional("points", whole),
-          lambda: read("lambda", real),
+          ...valuesOf(FIXED),
         };
   return {
     kind: given.kind,
@@ -67,13 +97,22 @@ function specOf(form) {
 function refusalOf(form, detail) {
   const sentences = new Map();
   for (const { path, cause } of causesOf(detail)) {
-    const [field, index] = path.split(".");
-    const name = INPUT_AT[path] ?? (field === "shape" && form.elements.kind.value === "scan" ? "sizes" : field);
+    const [name, words] = locate(path, cause, form.elements.kind.value);
     const input = form.elements[name];
-    const words = index && !(path in INPUT_AT) ? `each extent ${cause}` : cause;
     if (!sentences.has(name)) sentences.set(name, sentence(input ? blame(input, words) : words));
   }
   return new Error([...sentences.values()].join(" "));
+}
+
+/** The name of the input that a cause is about, if there is one, and what to say of it. */
+function locate(path, cause, kind) {
+  if (!path) return [COUPLINGS.find(({ refusals }) => refusals?.test(cause))?.field, cause];
+  if (path in INPUT_AT) return [INPUT_AT[path], cause];
+  const [field, index] = path.split(".");
+  const name = field === "shape" && kind === "scan" ? "sizes" : field;
+  if (!index) return [name, cause];
+  const coupling = COUPLINGS.find((each) => each.field === field);
+  return [name, `${coupling ? coupling.symbol + subscript(index) : "each extent"} ${cause}`];
 }
 
 /** Marks an input as wrong, and puts its label before the cause. */

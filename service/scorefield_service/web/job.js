@@ -9,7 +9,7 @@ import { badge, jobRow } from "./lists.js";
 import { about, sentence, withoutIds } from "./refusals.js";
 import { resultOf } from "./results.js";
 import { TrainingView } from "./training.js";
-import { isActive, kindOf, METHODS, progressOf, statusOf, subjectOf } from "./words.js";
+import { isActive, kindOf, progressOf, samplerOf, statusOf, subjectOf } from "./words.js";
 
 const REFRESH_MILLISECONDS = 700;
 const RUNS_PER_REQUEST = 100;
@@ -23,7 +23,7 @@ export function showJob(parent, id, signal) {
 
 /** The ids of the ensembles that a job makes or analyses, by their labels. */
 function ensemblesOf(job) {
-  if (job.ensemble_ids) return Object.entries(job.ensemble_ids).map(([method, id]) => [METHODS[method], id]);
+  if (job.ensemble_ids) return Object.entries(job.ensemble_ids).map(([method, id]) => [samplerOf(method), id]);
   const id = job.kind === "estimate" ? job.spec.ensemble_id : job.ensemble_id;
   return id ? [["Ensemble", id]] : [];
 }
@@ -84,7 +84,7 @@ class JobView {
     const facts = ` · seed ${job.spec.seed} · ${new Date(job.created_at).toLocaleString()}`;
     fill(
       this.#head,
-      element("h2", `${kindOf(job)}: ${subjectOf(job)}`),
+      element("h2", [kindOf(job), subjectOf(job)].filter(Boolean).join(": ")),
       element("p.hint", badge(statusOf(job)), facts, scan && " · ", scan),
       isActive(job) && element("progress", progress?.total ? { max: progress.total, value: progress.completed } : {}),
       isActive(job) && element("p.hint", progress ? progressOf(progress) : "Waiting for a worker, or for its input."),
@@ -107,14 +107,14 @@ class JobView {
       this.#live.after(this.#downloads.card);
     }
     if (job.result && this.#result.isConnected) {
-      this.#result.replaceWith(...resultOf(job));
+      this.#result.replaceWith(...resultOf(job.result));
       this.#downloads.showResult("Result", job.result);
     }
     const outcomes = await Promise.allSettled([
       job.model_id && this.#training.refresh(job),
       job.model_id && this.#showModel(job.model_id),
       ...this.#ensembles.map((ensemble) => this.#showEnsemble(ensemble, isActive(job))),
-      job.kind === "scan" && this.#showRuns(job),
+      job.job_ids && this.#showRuns(job),
     ]);
     return outcomes.map((outcome) => outcome.reason).filter(Boolean);
   }

@@ -1,14 +1,17 @@
-// Numbers, lists and lattices as people type them. Text that can be read in two ways is refused.
+// Numbers, lists, lattices and terms as people type them. Text that can be read in two ways is refused.
 
 const DECIMAL = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
 const THOUSANDS = /^[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\s\d{3})+)$/;
 const COMMA_OF_EITHER_KIND = /^[+-]?[1-9]\d{0,2},\d{3}$/;
 const POWER = /^([1-9]\d*)(?:\^([1-9]))?$/;
 const RAISED_DIGITS = "¹²³⁴";
+const LOWERED_DIGITS = "₀₁₂₃₄₅₆₇₈₉";
+
+export const subscript = (digits) => digits.replace(/\d/g, (digit) => LOWERED_DIGITS[digit]);
 
 /** With a decimal point or a decimal comma. */
 export function real(typed) {
-  const text = typed.trim().replaceAll("−", "-");
+  const text = typed.trim().replace(/[−–]/g, "-");
   if (!text) throw new Error("give a number.");
   if (COMMA_OF_EITHER_KIND.test(text))
     throw new Error(`“${text}” can be read in two ways. Write ${text.replace(",", "")} or ${text}0.`);
@@ -43,4 +46,29 @@ export function lattice(typed) {
   const powers = text.split(/[x×*]/i.test(text) ? /[x×*]/i : /[\s,]+/).map((part) => POWER.exec(part.trim()));
   if (!powers.every(Boolean)) throw new Error("write whole extents joined by x, such as 8x8.");
   return powers.flatMap(([, extent, times = 1]) => Array(Number(times)).fill(Number(extent)));
+}
+
+/**
+ * Coefficients by their powers, such as 6=0.02, 3=-0.1. A power may follow the `symbol`, as in c₆ = 0.02.
+ *
+ * A comma ends a term if a space follows it, or a power and its equals sign. Any other is a decimal comma. No coefficient
+ * has an equals sign after it, so 6=0,02,3=1 has only one reading.
+ */
+export function terms(typed, symbol) {
+  const text = withoutBrackets(typed).replace(/[₀-₉]/g, (digit) => LOWERED_DIGITS.indexOf(digit));
+  const power = `(?:${symbol}_?)?(0|[1-9]\\d*)\\s*=`;
+  const found = {};
+  for (const part of text.replace(new RegExp(`[\\s,]+(?=${power})|,\\s`, "g"), ";").split(";")) {
+    const term = part.trim();
+    if (!term) continue;
+    const [, index, coefficient] = new RegExp(`^${power}([^=]*)$`).exec(term) ?? [];
+    if (!index) throw new Error(`write each as power=coefficient, such as 6=0.02, and not “${term}”.`);
+    if (index in found) throw new Error(`the power ${index} is given twice.`);
+    try {
+      found[index] = real(coefficient);
+    } catch (error) {
+      throw new Error(`for the power ${index}, ${error.message}`);
+    }
+  }
+  return found;
 }

@@ -2,26 +2,33 @@
 
 import { Chart, COLOUR_OF, COLOURS } from "./charts.js";
 import { card, element, table } from "./dom.js";
-import { count, measured, METHODS, percent } from "./words.js";
+import { VARIED } from "./phi4.js";
+import { count, measured, percent, samplerOf } from "./words.js";
 
 const SCANNED = {
   binder_cumulant: "Binder cumulant",
   abs_magnetization: "Magnetization ⟨|m|⟩",
-  susceptibility: "Susceptibility V⟨m²⟩",
+  susceptibility: "Susceptibility V(⟨m²⟩ − ⟨m⟩²)",
   abs_susceptibility: "Susceptibility V(⟨m²⟩ − ⟨|m|⟩²)",
 };
+const REMARKS = {
+  signs_randomised: "The signs of m were randomised, as the import does not visit both vacua freely.",
+  vacua_reweighted: "The vacua were reweighted, as the import does not visit both freely.",
+};
 
-export function resultOf({ kind, result }) {
-  if (kind === "train") return [card("Result", element("p", trainingOf(result)))];
-  if (kind === "scan")
+/** It goes by what the result holds, so that any kind of job can be shown. */
+export function resultOf(result) {
+  if (result.recipe) return [card("Result", element("p", trainingOf(result)))];
+  if (result.crossings)
     return [
       card("Binder crossings", crossingsOf(result), verdictOf(result)),
       element("div.panels", scanCharts(result)),
     ];
-  const sides = kind === "study" ? [result.diffusion, result.hmc] : [result];
+  const sides = result.training ? [result.diffusion, result.hmc] : [result];
   const training = result.training && element("p.hint", trainingOf(result.training));
+  const remarks = Object.entries(REMARKS).map(([name, text]) => result.diagnostics?.[name] && element("p.hint", text));
   return [
-    card("Observables", training, observablesOf(sides, result.z), verdictOf(result)),
+    card("Observables", training, ...remarks, observablesOf(sides, result.z), verdictOf(result)),
     element("div.panels", curveCharts(sides)),
   ];
 }
@@ -45,7 +52,7 @@ function observablesOf(sides, z) {
   return table(
     [
       "Observable",
-      ...sides.map((side) => METHODS[side.method] + (side.reliable ? "" : " (unchecked)")),
+      ...sides.map((side) => samplerOf(side.method) + (side.reliable ? "" : " (unchecked)")),
       ...(z ? ["z"] : []),
     ],
     [
@@ -74,9 +81,10 @@ function curveCharts(sides) {
     const curves = side.curves ?? side.unchecked_curves;
     if (!curves) continue;
     const { edges, raw, reweighted } = curves.histogram;
-    const line = { label: METHODS[side.method], colour: COLOUR_OF[side.method] ?? COLOURS[2] };
+    const line = { label: samplerOf(side.method), colour: COLOUR_OF[side.method] ?? COLOURS[2] };
     const x = raw.map((_, bin) => (edges[bin] + edges[bin + 1]) / 2);
-    if (raw.some(({ value }, bin) => value !== reweighted[bin].value)) {
+    // A study shows the raw histogram of its draws alone, though mirror images may change that of HMC too.
+    if (side === sides[0] && raw.some(({ value }, bin) => value !== reweighted[bin].value)) {
       histograms.push({
         label: "Before reweighting",
         colour: COLOUR_OF.raw,
@@ -97,31 +105,34 @@ function curveCharts(sides) {
 
 function crossingsOf({ crossings, z }) {
   if (!crossings.length)
-    return element("p", "There is no clear crossing. It takes two sizes, a range of κ around it, and enough samples.");
-  const rows = crossings.map(({ method, sizes, kappa, binder_cumulant: cumulant }) => [
+    return element(
+      "p",
+      `There is no clear crossing. It takes two sizes, a range of ${VARIED.symbol} around it, and enough samples.`,
+    );
+  const rows = crossings.map(({ method, sizes, [VARIED.field]: coupling, binder_cumulant: cumulant }) => [
     sizes.join(" and "),
-    METHODS[method],
-    measured(kappa),
+    samplerOf(method),
+    measured(coupling),
     measured(cumulant),
   ]);
   const apart = Object.entries(z).map(([sizes, score]) =>
     element("p.hint", `The samplers' crossings ${sizes} are ${Math.abs(score).toFixed(1)}σ apart.`),
   );
-  return element("div", table(["Sizes", "Sampler", "κ", "Binder cumulant"], rows), apart);
+  return element("div", table(["Sizes", "Sampler", VARIED.symbol, "Binder cumulant"], rows), apart);
 }
 
-function scanCharts({ kappa, curves, crossings }) {
+function scanCharts({ [VARIED.field]: couplings, curves, crossings }) {
   const sizes = [...new Set(curves.map((curve) => curve.size))];
   return Object.entries(SCANNED).map(([name, title]) => {
     const lines = curves.map(({ method, size, observables }) => ({
-      label: `L = ${size}, ${METHODS[method]}`,
+      label: `L = ${size}, ${samplerOf(method)}`,
       colour: COLOURS[sizes.indexOf(size)],
       dashed: method === "diffusion",
-      x: kappa,
+      x: couplings,
       values: observables[name],
     }));
     const marks =
-      name === "binder_cumulant" ? crossings.map((crossing) => ({ x: crossing.kappa, y: crossing[name] })) : [];
-    return new Chart(title, "κ", lines, { marks }).card;
+      name === "binder_cumulant" ? crossings.map((crossing) => ({ x: crossing[VARIED.field], y: crossing[name] })) : [];
+    return new Chart(title, VARIED.symbol, lines, { marks }).card;
   });
 }

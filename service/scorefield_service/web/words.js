@@ -1,6 +1,8 @@
 // Numbers and jobs as people read them.
 
-export const METHODS = {
+import { describeScan, describeTheory } from "./theories.js";
+
+const METHODS = {
   diffusion: "Diffusion",
   hmc: "HMC",
   metropolis: "Markov chain",
@@ -31,14 +33,15 @@ export function measured({ value, error }) {
 }
 
 export const kindOf = (job) => KINDS[job.kind] ?? job.kind;
+export const samplerOf = (method) => METHODS[method] ?? method;
 
+/** What a job is about. It is empty if its settings name no theory, model or ensemble. */
 export function subjectOf({ kind, spec, result }) {
-  if (kind === "scan") return `L = ${spec.sizes.join(", ")}, κ = ${spec.kappa.join(" to ")}, λ = ${spec.lambda}`;
-  const from = result?.diagnostics?.reweighted_from;
+  if (kind === "scan") return describeScan(spec);
   const theory = spec.theory ?? result?.theory;
-  if (theory)
-    return `${theory.shape.length > 1 ? "" : "chain of "}${theory.shape.join("×")}, κ = ${theory.kappa}, λ = ${theory.lambda}${from == null ? "" : `, reweighted from κ = ${from}`}`;
-  return spec.model_id ? `of model ${spec.model_id.slice(0, 8)}` : `of ensemble ${spec.ensemble_id.slice(0, 8)}`;
+  if (theory) return describeTheory(theory, result?.diagnostics?.reweighted_from);
+  const input = ["model", "ensemble"].find((noun) => spec[`${noun}_id`]);
+  return input ? `of ${input} ${spec[`${input}_id`].slice(0, 8)}` : "";
 }
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";

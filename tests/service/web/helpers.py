@@ -35,6 +35,10 @@ def new_job(service, spec=TRAINING):
     return service.post("/v1/jobs", json=spec).raise_for_status().json()
 
 
+def opened_job(page, service):
+    return service.get(f"/v1/jobs/{page.url.partition('#')[2]}").json()
+
+
 def double_click(page, target, between):
     """Press twice on one spot, with time between for whatever the first press brings about."""
     target.click()

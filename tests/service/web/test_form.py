@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.service.web.helpers import fill, status, submit
+from tests.service.web.helpers import fill, opened_job, status, submit
 
 pytestmark = pytest.mark.xdist_group("one browser")
 
@@ -12,7 +12,7 @@ READ = {
         0.2705: ["0.2705", "0,2705", " ,2705 ", "2,705e-1", "+.2705"],
         0.022: ["0,022"],
         1.145: ["1.145", "1,1450"],
-        -0.5: ["−0,5"],
+        -0.5: ["−0,5", "–0.5"],
         12.5: ["12,5"],
     },
     "whole": {10_000: ["10000", "10,000", "10 000", "10\u202f000", "1e4"], 1_500_000: ["1,500,000", "1,5e6", "1.5E6"]},
@@ -22,21 +22,37 @@ READ = {
         (8,): ["8^1"],
         (4, 4, 4, 16): ["4^3x16", "4³ × 16"],
     },
+    "terms": {
+        (("6", 0.02),): ["6=0.02", "6=0,02", " 6 = 2e-2, ", "c6=.02", "c₆ = 0.02"],
+        (("3", -0.1), ("6", 0.02)): [
+            "6=0.02, 3=-0.1",
+            "6=0,02, 3=−0,1",
+            "6=0,02,3=-0,1",
+            "3=-0,1 6=0,02",
+            "6 = 0,02; 3 = -0,1;",
+            "c₃ = -0.1, c₆ = 0.02",
+        ],
+        (("6", 1), ("12", 2)): ["6=1,12=2"],
+        (("6", 1.12),): ["6=1,12"],
+    },
 }
 REFUSED = {
     "real": ["", "1,145", "1,000", "1,000.5", "0,2,7", "0. 27", "1e999", "0x10", "8²"],
     "whole": ["10.000", "10,00", "1,0000", "0,500", "2.5", "1e-1", "9007199254740993"],
     "extents": ["", "8.16", "8, 1,024", "8x16", "8-16"],
     "lattice": ["", "8", "8,", "8x", "8.8", "2,048", "16,384x2", "8^0", "2^99999999999", "-8x8"],
+    "terms": ["6", "6=", "=1", "6 0.02", "6=1, 12", "6=1,145", "6=0,023=1", "6=1 6=2", "2.5=1", "-2=1", "h6=1", "6==1"],
 }
 
 
 def read(page, reader, text):
     script = """async ([reader, text]) => {
         const readers = await import("./web/numbers.js");
-        try { return readers[reader](text); } catch (error) { return error.name; }
+        try { return readers[reader](text, "c"); } catch (error) { return error.name; }
     }"""
     value = page.evaluate(script, [reader, text])
+    if isinstance(value, dict):
+        return tuple(value.items())
     return tuple(value) if isinstance(value, list) else value
 
 
@@ -52,8 +68,27 @@ def test_commas_reach_the_service_as_they_were_meant(page, link, service):
     page.get_by_label("Scan").check()
     submit(page, sizes="8,16", low="0,26", high="0,275", samples="10,000", **{"lambda": "0,022"})
     expect(status(page)).to_have_text("queued")
-    spec = service.get(f"/v1/jobs/{page.url.partition('#')[2]}").json()["spec"]
+    spec = opened_job(page, service)["spec"]
     assert [spec[name] for name in ("sizes", "kappa", "lambda", "samples")] == [[8, 16], [0.26, 0.275], 0.022, 10_000]
+    assert spec.keys().isdisjoint({"external_field", "terms"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"), [("Study", "8×8, κ = 0.2705"), ("Scan", "L = 8, 16, κ = 0.26 to 0.28")], ids=["study", "scan"]
+)
+def test_a_field_and_terms_reach_the_service_and_the_titles(page, link, service, kind, start):
+    page.goto(link)
+    page.get_by_label(kind).check()
+    for label, typed in (("External field h", "−0,01"), ("Further terms", "10=0,02,3=-0,1")):
+        expect(page.get_by_label(label)).to_have_attribute("inputmode", "text")  # whose keyboard has a minus
+        page.get_by_label(label).fill(typed)
+    submit(page)
+    subject = f"{start}, λ = 0.022, h = -0.01, c₃ = -0.1, c₁₀ = 0.02"
+    expect(page.locator("#job h2")).to_have_text(f"{kind}: {subject}")
+    expect(page.locator("#jobs [aria-current] .hint").first).to_have_text(subject)
+    spec = opened_job(page, service)["spec"]
+    couplings = spec.get("theory", spec)
+    assert (couplings["external_field"], couplings["terms"]) == (-0.01, {"3": -0.1, "10": 0.02})
 
 
 REFUSALS = {
@@ -85,3 +120,29 @@ def test_refusals_use_the_form_s_labels(page, link, tolerated, kind):
         submit(page, **fields)
         expect(page.get_by_role("alert")).to_have_text(message)
         fill(page, **before)
+
+
+REFUSED_COUPLINGS = [
+    ("external_field", "a", "External field h: “a” is not a number."),
+    ("external_field", "-1e200", "External field h: must be at least -1e+100."),
+    ("terms", "6=0.02, 3", "Further terms: write each as power=coefficient, such as 6=0.02, and not “3”."),
+    ("terms", "6=0.02, 3=x", "Further terms: for the power 3, “x” is not a number."),
+    ("terms", "6=1, 6=2", "Further terms: the power 6 is given twice."),
+    ("terms", "13=1", "Further terms: a term's power is 1 to 12, and not 13."),
+    ("terms", "6=1e200", "Further terms: c₆ must be at most 1e+100."),
+    ("terms", "5=0,1", "Further terms: the potential is not bounded below, as its highest term is 0.1 φ^5"),
+    ("terms", "4=-0.022", "Further terms: the action is not bounded below: with no higher power, φ² needs a"),
+]
+
+
+@pytest.mark.parametrize("kind", REFUSALS)
+def test_a_refusal_of_the_field_or_the_terms_marks_that_input(page, link, tolerated, kind):
+    tolerated.add("422")
+    page.goto(link)
+    page.get_by_label(kind).check()
+    for name, typed, message in REFUSED_COUPLINGS:
+        submit(page, **{name: typed})
+        expect(page.get_by_role("alert")).to_contain_text(message)
+        expect(page.get_by_role("alert")).not_to_contain_text("kappa")
+        expect(page.locator("[aria-invalid]")).to_have_attribute("name", name)
+        fill(page, **{name: ""})

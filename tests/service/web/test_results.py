@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -33,14 +34,16 @@ def test_a_study_is_submitted_read_and_downloaded(page, server, link, tmp_path):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     page.goto(link)
-    submit(page, shape="4 x 4", samples="3000", max_seconds="10", seed="1")
+    submit(page, shape="4 x 4", external_field="0.01", terms="6=0.002", samples="3000", max_seconds="10", seed="1")
     expect(page.locator("#job .verdict")).to_contain_text("Reliable")
 
     with Client(server.url, TOKEN) as client:
         result = client.job(page.url.partition("#")[2]).result
+    expect(page.locator("#job h2")).to_have_text(f"Study: {result.hmc.theory}")
     for name, measured in result.hmc.observables.items():
         cells = page.get_by_role("row", name=re.compile(f"^{name} ")).get_by_role("cell").all_inner_texts()
         assert cells[1:3] == [str(result.diffusion.observables[name]), str(measured)]
+    expect(card(page, "Histogram of m").get_by_text("Before reweighting")).to_have_count(1)
     for title in ("Histogram of m", "Loss in training"):
         expect(card(page, title).locator("canvas")).to_be_visible()
     expect(card(page, "Configurations").locator("canvas")).to_have_count(8)
@@ -63,8 +66,21 @@ def test_a_scan_is_cancelled_resumed_and_drawn_on_a_phone(page, link):
     button(page, "Resume").click()
     expect(card(page, "Binder crossings")).to_contain_text(re.compile(r"4 and 8HMC0\.26\d+\(\d\d\)"))
     expect(page.locator("#job .uplot")).to_have_count(4)
+    expect(card(page, "Susceptibility V(⟨m²⟩ − ⟨m⟩²)")).to_be_visible()
     expect(page.locator("#job h2")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+
+
+@pytest.mark.parametrize(("external_field", "remark"), [(0, "signs of m were randomised"), (0.001, "vacua were rew")])
+def test_an_import_that_stays_in_one_vacuum_says_what_was_done(page, link, service, tmp_path, external_field, remark):
+    theory = scorefield.Theory(shape=(4, 4), kappa=0.35, lambda_=0.022, external_field=external_field)
+    scorefield.run_hmc(theory, 1000, seed=1, out=tmp_path / "hmc.h5")
+    fields = scorefield.read_configurations(tmp_path / "hmc.h5")["field"]
+    np.save(tmp_path / "theirs.npy", fields[fields.mean((1, 2)) > 0])
+    scorefield.import_ensemble(tmp_path / "theirs.npy", theory, out=tmp_path / "imported.h5")
+    ensemble = service.post("/v1/ensembles", content=(tmp_path / "imported.h5").read_bytes()).raise_for_status().json()
+    page.goto(f"{link}#{new_job(service, {'kind': 'estimate', 'ensemble_id': ensemble['id']})['id']}")
+    expect(card(page, "Observables").locator(".hint")).to_contain_text(remark)
 
 
 def test_what_is_deleted_is_named_and_the_rest_is_still_downloaded(page, link, service, tolerated):
