@@ -30,7 +30,7 @@ def _load() -> dict[Theory, Point]:
         observables = {name: Measured(value=value, error=error) for name, (value, error) in entry.items()}
         paper_free_energy = observables.pop("paper_free_energy_density", None)
         points[theory] = Point(
-            theory, paper_ess, paper_free_energy, observables | {"magnetization": Measured(value=0, error=0)}
+            theory, paper_ess, paper_free_energy, {"magnetization": Measured(value=0, error=0)} | observables
         )
     return points
 

@@ -1,14 +1,45 @@
+import doctest
+import inspect
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import numpy
+import pytest
+
+import scorefield
+from tests.theories import CRITICAL
 
 ROOT = Path(__file__).parents[1]
 
 
 def run_page(name):
     exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)), {})
+
+
+CALLS = [name for name in scorefield.__all__ if inspect.isfunction(getattr(scorefield, name))]
+SHOWN_WITH_ANOTHER = ("load_benchmark", "summarise_benchmark")
+
+
+@pytest.mark.parametrize("name", [*(name for name in CALLS if name not in SHOWN_WITH_ANOTHER), "Theory", "Model"])
+def test_a_call_documents_itself_with_an_example_that_runs(name, model_file, ensemble_file, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for file in (model_file, ensemble_file):
+        shutil.copy(file, tmp_path)
+    public, names = (
+        getattr(scorefield, name),
+        {"scorefield": scorefield, "numpy": numpy, "Path": Path, "theory": CRITICAL},
+    )
+    results = [doctest.DocTestRunner().run(each) for each in doctest.DocTestFinder().find(public, globs=names)]
+    assert sum(each.attempted for each in results)
+    assert not sum(each.failed for each in results)
+    if name in CALLS:
+        arguments = inspect.signature(public).parameters
+        assert all(f"{each}:" in public.__doc__ or f"`{each}`" in public.__doc__ for each in arguments)
+        assert "Raises:" in public.__doc__
 
 
 def test_the_python_page_runs(monkeypatch, tmp_path, capsys):

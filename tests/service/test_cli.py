@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import scorefield
+from benchmarks.processes import wait_until
 from scorefield_service.cli.main import main
 from tests.imports import draws
 
@@ -138,6 +139,12 @@ def test_shapes_as_people_type_them(run, shape):
         ("estimate notes.txt", "not a scorefield ensemble"),
         ("estimate notes.txt --csv notes.txt --overwrite", "must all differ"),
         ("estimate notes.txt --kappa 0.1 --lambda 0", "shape: Field required"),
+        (f"hmc {THEORY} --term 5=0.1", "not bounded below"),
+        (f"hmc {THEORY} --term 6", "such as 6=0.02"),
+        (f"hmc {THEORY} --term 6=1 --term 6=2", "given twice"),
+        (f"hmc {THEORY} --resume", "give `out` too"),
+        (f"hmc {THEORY} --out notes.txt --resume", "notes.txt"),
+        ("hmc --samples 10", "give the theory"),
         ("hmc --shape 4x4 --kappa 0.1 --g 1", "no mixture"),
         ("scan --sizes 4,8 --kappa 0.27 --lambda 0.022 --out scan", "such as 0.26:0.28"),
         ("scan --sizes 4,x --kappa 0.26:0.27 --lambda 0.022 --out scan", "sizes.1"),
@@ -162,6 +169,29 @@ def test_sigterm_removes_the_unfinished_file(start, tmp_path):
     command.process.terminate()
     assert command.process.wait(30) == 130
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_command_is_resumed_to_the_same_bits(start, run, tmp_path, stop):
+    line = f"hmc {THEORY} --external-field 0.02 --samples 6000 --chains 1 --thinning 1"
+    command = start(*line.split(), "--out", tmp_path / "resumed.h5")
+    wait_until(lambda: len(list(tmp_path.rglob("*.records"))) > 1)
+    command.process.send_signal(stop)
+    assert command.process.wait(30) in (130, -stop)
+    status, out, err = run(f"{line} --out resumed.h5 --resume --json")
+    assert (status, "warm-up" in err) == (0, False)
+    assert run(f"{line} --out resumed.h5 --resume --json") == (0, out, "")
+    run(f"{line} --out whole.h5 --seed {json.loads(out)['seed']}")
+    assert np.array_equal(*map(scorefield.read_configurations, ("resumed.h5", "whole.h5")))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed.h5", "whole.h5"]
+
+
+def test_a_field_and_terms_reach_the_library(run):
+    further = "--external-field -0.01 --term 6=0.02 --term 3=-1e-2"
+    status, out, _ = run(f"hmc {THEORY} {further} --samples 2000 --seed 1")
+    assert (status, out.splitlines()[0]) == (0, "4×4, κ = 0.2705, λ = 0.022, h = -0.01, c₃ = -0.01, c₆ = 0.02, seed 1")
+    out = run(f"scan --sizes 2 --kappa 0.2:0.21 --lambda 0.1 {further} --samples 500 --json")[1]
+    assert json.loads(out)["runs"][0]["theory"]["terms"] == {"3": -0.01, "6": 0.02}
 
 
 def test_a_sigterm_whose_exception_is_dropped_still_stops_the_command(tmp_path):

@@ -108,6 +108,16 @@ def test_a_chain_is_streamed_uploaded_again_reweighted_and_exported(client, mode
         client.export_ensemble(few.ensemble_id, tmp_path / "few.json.gz", "pyerrors")
 
 
+def test_an_upload_takes_a_field_and_terms_by_either_spelling(open_api):
+    api, body = open_api(), io.BytesIO()
+    np.save(body, np.random.default_rng(0).normal(size=(20, 4, 4)))
+    theory = {"shape": [4, 4], "kappa": 0.1, "lambda": 0.2, "external_field": -0.3, "terms": {"3": 0.1, "6": 0.02}}
+    flat = {"shape": "4x4", "kappa": 0.1, "lambda": 0.2, "external_field": -0.3, "term": ["6=0.02", "3=0.1"]}
+    for query in (flat, {"theory": json.dumps(theory)}):
+        assert api.post("/v1/ensembles", params=query, content=body.getvalue()).json()["theory"] == theory
+    assert_problem(api.post("/v1/ensembles", params=flat | {"h": 1}, content=body.getvalue()), 422, "h: unknown query")
+
+
 def test_an_upload_in_the_other_convention_is_stored_as_phi(open_api, tmp_path):
     api, body = open_api(max_samples=5), io.BytesIO()
     np.savez(body, cfgs=(chi := np.random.default_rng(0).normal(size=(4, 4, 4))))

@@ -59,16 +59,16 @@ class Phi4Action(Action):
     @cached_property
     def gaussian_variances(self) -> Tensor:
         """1/G_k = M + 2κp̂²_k. The zero mode's variance also spans the distance from the mirror to the mean field."""
-        centre, mass, _ = self._potential.gaussian
+        mass, mean_field = self._potential.gaussian
         variances = 1 / (mass + self._kinetic)
-        self.lattice.zero_mode(variances).add_(self.lattice.volume * (centre - self.theory.mirror) ** 2)
+        self.lattice.zero_mode(variances).add_(self.lattice.volume * mean_field**2)
         return variances
 
     @property
     def stiffness(self) -> Tensor:
         """That of the closest Gaussian or, deep in the broken phase, the larger curvature at the lowest minimum."""
         classical = float(self._potential.uniform.deriv(2)(self._potential.minima[0]))
-        return (max(self._potential.gaussian.mass, classical) + self._kinetic).float()
+        return (max(self._potential.gaussian[0], classical) + self._kinetic).float()
 
     @property
     def quadratic_slope(self) -> Tensor:
@@ -86,7 +86,7 @@ class Phi4Action(Action):
         thin lattice they belong there, and are as slow to form as to go, so every second chain starts with a pair.
         """
         lattice, mirror, modes = self.lattice, self.theory.mirror, super().initial_modes(count, generator)
-        if wells := self.theory.rival_wells():
+        if wells := [well for well in self.theory.rival_wells() if well.may_matter]:
             means = modes.new_tensor([wells[chain % len(wells)].centre for chain in range(count)])
         elif len(self._potential.minima) > 1 and self.vacuum != mirror:
             nearest = 0.5 if len(self._potential.minima) == 2 else 0.9  # so as to stay out of a third well
@@ -109,7 +109,7 @@ class Phi4Action(Action):
             middles = ((first + second) / 2 for first, second in combinations(minima_of(site), 2))
             mirrors += [each for each in middles if not any(math.isclose(each, old, abs_tol=1e-9) for old in mirrors)]
         moves: list[Move] = [SiteReflection(self.theory, self.lattice, each) for each in mirrors]
-        if wells := self.theory.rival_wells():
+        if len(wells := [well for well in self.theory.rival_wells() if well.may_matter]) > 1:
             moves.append(WellJump(self, wells, self._kinetic))
         return tuple(moves)
 

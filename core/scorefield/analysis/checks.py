@@ -79,7 +79,7 @@ class Checks:
             found: Floats = centres[np.abs(columns["magnetization"][:, None] - centres).argmin(1)] == well.centre
             return found
 
-        for well in wells:
+        for well in (well for well in wells if well.may_matter):
             weights = mean.weights * mean.with_images(partial(is_in, well))
             share = max(weights.mean(), math.exp(wells[0].free_energy - well.free_energy))
             matters = self._matters(share * np.abs(centres - well.centre).max() ** 2, variance)

@@ -41,8 +41,8 @@ def estimate(ensemble: Ensemble | FilePath, *, reweight_to: float | None = None,
 
     Example:
         >>> result = scorefield.estimate("hmc.h5")
-        >>> result.reliable, round(result.observables["binder_cumulant"].value, 1)
-        (True, 0.4)
+        >>> result.reliable, 0.4 < result.observables["binder_cumulant"].value < 0.5
+        (True, True)
     """
     ensemble = as_ensemble(ensemble)
     header, balanced = ensemble.header, with_both_vacua(ensemble)

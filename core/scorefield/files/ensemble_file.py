@@ -1,7 +1,6 @@
 """Ensembles as HDF5: fields are written as they come and read in slices, so memory never holds them all."""
 
 import json
-import os
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.ensemble import Batch, Ensemble, Records, pack_configurations, summary_dtype
-from scorefield.errors import InputError, ScorefieldError
+from scorefield.errors import InputError
 from scorefield.files import wiping
 from scorefield.files.atomic import FilePath, atomic_path, disk_errors
 from scorefield.files.chunks import chunk_count, read_part
@@ -136,8 +135,8 @@ def load_ensemble(path: FilePath) -> Ensemble:
         InputError: If the file is missing, damaged, or of another format.
 
     Example:
-        >>> len(scorefield.load_ensemble("hmc.h5"))
-        2000
+        >>> scorefield.load_ensemble("hmc.h5").header.method
+        'hmc'
     """
     with _open(Path(path), str(path)) as (file, header):
         return Ensemble(header, _read_summary(file, header), Path(path))

@@ -62,7 +62,7 @@ def import_ensemble(
         InputError: If a file cannot be read in exactly one way, or states other couplings.
 
     Example:
-        >>> numpy.save("theirs.npy", scorefield.read_configurations("hmc.h5")["field"])
+        >>> numpy.save("theirs.npy", scorefield.read_configurations("hmc.h5", stop=2000)["field"])
         >>> scorefield.import_ensemble("theirs.npy", theory, chains=10).header.method
         'imported'
     """

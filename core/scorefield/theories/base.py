@@ -51,7 +51,11 @@ class Well(NamedTuple):
     mass: float
     """The Gaussian's curvature at zero momentum."""
     free_energy: float
-    """The Gaussian's bound on −ln Z of this well, up to a constant that all wells share."""
+    """The Gaussian's bound on −ln Z of this well, up to a constant that all wells share; or ∞ if that is hopeless."""
+
+    @property
+    def may_matter(self) -> bool:
+        return math.isfinite(self.free_energy)
 
 
 class LatticeTheory(Spec):
@@ -225,7 +229,7 @@ class LatticeTheory(Spec):
         return 0.0
 
     def rival_wells(self) -> tuple[Well, ...]:
-        """The wells that may all have weight, the best first, if reflection alone does not lead through them all."""
+        """The wells in which a sampler could be caught, the best first, unless reflection leads through them all."""
         return ()
 
     # Other programs' files

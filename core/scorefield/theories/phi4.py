@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 HIGHEST_POWER = 12
 
 Convention = Literal["albergo"]
-_Coefficient = Annotated[float, Field(ge=-1e100, le=1e100), NOT_BOOLEAN]
+_Coefficient = Annotated[float, Field(ge=-1e12, le=1e12), NOT_BOOLEAN]
 
 
 def _in_order(terms: dict[int, float]) -> dict[int, float]:
@@ -52,7 +52,7 @@ Terms = Annotated[
 class MassAndCoupling(Spec):
     """The other common spellings of the action. They give the same κ and λ, and differ in the field's scale."""
 
-    mass_squared: _Coefficient
+    mass_squared: Annotated[float, Field(ge=-1e100, le=1e100), NOT_BOOLEAN]
     """The m² of the action ½(∂χ)² + ½m²χ² + (g/4)χ⁴. With g, it stands in for κ and λ; then χ = √(2κ) φ."""
     g: Annotated[float, Field(ge=0, le=1e100), NOT_BOOLEAN]
     """The g of that action."""

@@ -53,36 +53,40 @@ class Potential:
         return dict(enumerate(map(float, change.coef.real)))
 
     @cached_property
-    def gaussian(self) -> Well:
-        """The closest Gaussian, whose modes have the variances G_k = 1/(M + 2κp̂²_k) around the mean field v.
+    def gaussian(self) -> tuple[float, float]:
+        """The mass M and the mean field v of a Gaussian around the mirror that spans all vacua.
 
-        Where symmetry relates all minima, v = 0 and M solves the gap equation M = ⟨W″⟩. The zero mode's variance then
-        spans both vacua. Otherwise it is the best of the Gaussians around each minimum.
+        Its modes have the variances G_k = 1/(M + 2κp̂²_k), and the zero mode has Vv² more. M solves the gap equation
+        M = ⟨W″⟩, and v = |⟨W′⟩|/M, so a symmetric theory has v = 0. But v reaches at least to any rival well.
         """
         from scipy.optimize import brentq
 
-        if not self._has_one_vacuum:
-            return self._wells[0]
-        curvature = self.uniform.deriv(2)
+        slope, curvature, shift = self.uniform.deriv(), self.uniform.deriv(2), self.minima[0] - self.mirror
+        field = 0.0 if self._is_even else abs(_average(slope, self.mirror, shift**2))
 
         def gap(log_mass: float) -> float:
-            return math.exp(log_mass) - _average(curvature, 0, self._site_variance(math.exp(log_mass)))
+            mass = math.exp(log_mass)
+            return mass - _average(curvature, self.mirror, min(self._site_variance(mass) + (field / mass) ** 2, 1e40))
 
-        return Well(0.0, math.exp(brentq(gap, -100, 100, xtol=1e-14)), math.nan)
+        mass = math.exp(brentq(gap, -100, 100, xtol=1e-14))
+        return mass, max(
+            [field / mass, *(abs(well.centre - self.mirror) for well in self.rival_wells if well.may_matter)]
+        )
 
     @cached_property
     def vacuum(self) -> float:
         """The mean field at which chains start."""
-        return abs(self.minima[0]) if self._has_one_vacuum else self.gaussian.centre
+        if self._has_one_vacuum:
+            return abs(self.minima[0]) if self._is_even else self.minima[0]
+        return self._wells[0].centre
 
     @cached_property
     def rival_wells(self) -> tuple[Well, ...]:
-        """The wells that may all have weight, the best first. There are none in a quartic, whose two are images."""
-        if self._has_one_vacuum or self.uniform.degree() <= 4:
+        """The wells, the best first, if there are several that are not mirror images."""
+        if self._has_one_vacuum or len(wells := list(filter(self._holds_its_sites, self._wells))) < 2:
             return ()
         highest = self._wells[0].free_energy + _RIVAL_MARGIN + _RIVAL_MARGIN_PER_SITE * self._volume
-        wells = tuple(well for well in self._wells if well.free_energy < highest and self._holds_its_sites(well))
-        return wells if len(wells) > 1 else ()
+        return tuple(well if well.free_energy < highest else well._replace(free_energy=math.inf) for well in wells)
 
     @cached_property
     def domain_walls(self) -> float:
@@ -110,7 +114,7 @@ class Potential:
         so, and the zero mode is spread over about the site's own width.
         """
         vacuum, dimensions = self.minima[0], len(self._shape)
-        curvature = max(self.uniform.deriv(2)(vacuum), self.gaussian.mass)
+        curvature = max(self.uniform.deriv(2)(vacuum), self.gaussian[0])
         return float((2 * dimensions) ** 2 * (vacuum**2 + self._site_variance(curvature)) / curvature)
 
     def is_resolvable(self) -> bool:
@@ -133,7 +137,8 @@ class Potential:
 
     @property
     def _has_one_vacuum(self) -> bool:
-        return self._is_even and len(self.minima) <= 2
+        """Whether the minima are one, or two that the reflection takes into each other."""
+        return len(self.minima) <= (2 if self._is_even or self.uniform.degree() <= 4 else 1)
 
     @cached_property
     def _wells(self) -> list[Well]:

@@ -39,7 +39,10 @@ IdempotencyKey = Annotated[
 
 async def refuse_unknown_parameters(request: Request) -> None:
     """A mistyped query parameter must not pass for its default."""
-    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    known = []
+    for parameter in request.scope["route"].dependant.query_params:
+        of_a_model = getattr(parameter.field_info.annotation, "model_fields", {})
+        known += [field.alias or name for name, field in of_a_model.items()] or [parameter.alias]
     if unknown := [name for name in request.query_params if name not in known]:
         raise InputError(f"{unknown[0]}: unknown query parameter; this route takes {', '.join(known) or 'none'}")
 
