@@ -95,7 +95,8 @@ class ScanAnalysis:
         ]
         cause = "The runs overlap too little: give more points, or more samples."
         if failed:
-            cause = f"Runs that failed a check: {len(failed)}. At κ = {failed[0].theory.coupling_value:.6g}: {failed[0].problems[0]}"
+            first = f"At κ = {failed[0].theory.coupling_value:.6g}: {failed[0].problems[0]}"
+            cause = f"Runs that failed a check: {len(failed)}. {first}"
         yield (
             f"{METHOD_NAMES[curve.method]} at L = {curve.size} has no value at {len(missing)} of the κ "
             f"from {missing[0]:.6g} to {missing[-1]:.6g}. {cause}"
