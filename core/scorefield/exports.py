@@ -14,7 +14,7 @@ from scorefield.analysis.averages import Averages
 from scorefield.analysis.estimates import estimate
 from scorefield.analysis.observables import observables, two_point
 from scorefield.analysis.reweighting import reweighted
-from scorefield.analysis.symmetry import with_both_vacua
+from scorefield.analysis.symmetry import is_lopsided, with_both_vacua
 from scorefield.ensemble import Ensemble, origin
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, atomic_path, check_not_input
@@ -69,7 +69,8 @@ def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> byte
     result = estimate(ensemble, reweight_to=reweight_to, with_curves=False)
     if not result.numbers:
         raise InputError(f"there are no observables to export. {' '.join(result.problems)}")
-    mean = Averages.of(reweighted(with_both_vacua(ensemble), reweight_to))
+    shifted = reweighted(ensemble, reweight_to)
+    mean = Averages.of(with_both_vacua(shifted) if is_lopsided(ensemble) else shifted)
     name, record = _ensemble_name(ensemble), ensemble.header.sampler
     numbers = _configuration_numbers(mean.replicas, record.discarded if isinstance(record, ImportRecord) else 0)
     found = {key: _as_one_replica(value, name, numbers) for key, value in observables(mean).items()}
@@ -94,7 +95,7 @@ def _ensemble_name(ensemble: Ensemble) -> str:
         source = f"seed{header.seed}"
     else:
         source = (isinstance(record, ImportRecord) and record.origin) or origin(ensemble.summary["magnetization"])
-    return f"phi4_{'x'.join(map(str, header.theory.shape))}_{source}"
+    return f"{getattr(header.theory, 'family', 'phi4')}_{'x'.join(map(str, header.theory.shape))}_{source}"
 
 
 def _configuration_numbers(chains: list[NDArray[np.intp]], discarded: int) -> list[int]:

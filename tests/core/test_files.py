@@ -183,7 +183,7 @@ def test_an_old_study_gives_way_only_to_a_whole_one(tmp_path):
             raise KeyboardInterrupt
 
     def contents():
-        return {path: path.read_bytes() for path in tmp_path.iterdir() if path.name != "checkpoint"}
+        return {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
 
     scorefield.run_study(CRITICAL, 100, updates=2, seed=1, out=tmp_path)
     before = contents()

@@ -14,6 +14,7 @@ from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
 from scorefield.actions.registry import action_of
 from scorefield.actions.symmetrised import Symmetrised
+from scorefield.analysis.estimates import z_score
 from scorefield.specs.records import ImportRecord
 from scorefield.theories.base import LatticeTheory
 from tests import exact
@@ -180,6 +181,29 @@ def test_an_imported_chain_that_stays_in_one_vacuum_gets_both(tmp_path):
         estimate = scorefield.estimate(scorefield.import_ensemble(tmp_path / f"{name}.npy", theory))
         exact.assert_agrees(estimate, answers(theory))
         assert ("vacua_reweighted" in estimate.diagnostics) == (name != "free")
+
+
+def test_a_long_import_from_one_vacuum_passes_the_identities_and_can_be_reweighted():
+    theory = Theory(shape=(4, 4), kappa=0.33, lambda_=0.05, external_field=0.46, terms={3: 0.1})
+    both = scorefield.run_hmc(theory, 100_000, seed=1)
+    record = ImportRecord(layout="(N, 4, 4)", chains=0, weighted=False, discarded=0, scale=1)
+    upper = both.summary[both.summary["chain"].argsort(kind="stable")][::5]
+    upper = upper[upper["magnetization"] > theory.mirror]
+    upper["chain"] = -1
+    imported = replace(both, header=both.header.model_copy(update={"sampler": record}), summary=upper)
+    for kappa in (None, 0.337):
+        ours, theirs = (scorefield.estimate(each, reweight_to=kappa, with_curves=False) for each in (both, imported))
+        assert theirs.reliable, theirs.problems
+        assert abs(z_score(ours.observables["magnetization"], theirs.observables["magnetization"])) < 4
+
+
+def test_a_negligible_term_changes_nothing_and_a_distant_mirror_is_refused():
+    plain = Theory(shape=(4,), kappa=0, lambda_=1)
+    for tiny in (1e-20, 1e-29, 1e-60, 1e-300):
+        further = plain.model_copy(update={"terms": {6: tiny}})
+        assert further.uncoupled_free_energy() == pytest.approx(plain.uncoupled_free_energy(), abs=1e-10)
+    with pytest.raises(InputError, match="mirror image"):
+        Theory(shape=(4,), kappa=0.1, lambda_=1e-18, terms={3: 1e-9}).check_resolvable()
 
 
 def test_an_import_that_misses_a_well_is_unreliable():

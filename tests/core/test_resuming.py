@@ -153,6 +153,53 @@ def test_damaged_configurations_in_a_checkpoint_are_noticed(tmp_path):
         scorefield.run_hmc(CRITICAL, 400, seed=1, out=tmp_path / "e.h5", resume=True)
 
 
+def test_a_missing_segment_is_named_and_overwriting_starts_afresh(tmp_path):
+    def run(**more):
+        return scorefield.run_hmc(CRITICAL, 400, seed=1, out=tmp_path / "e.h5", **more)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(on_progress=stop_past(20))
+    next(tmp_path.rglob("4.records")).unlink()
+    with pytest.raises(InputError, match="damaged"):
+        run(resume=True)
+    assert len(run(overwrite=True)) == 400
+
+
+def test_a_seed_that_was_given_is_taken_over_only_on_request(tmp_path):
+    for name, resume in (("a.h5", True), ("b.h5", False)):
+        with pytest.raises(KeyboardInterrupt):
+            scorefield.run_hmc(CRITICAL, 20, seed=1, out=tmp_path / name, on_progress=stop_after(5))
+        assert (scorefield.run_hmc(CRITICAL, 20, out=tmp_path / name, resume=resume).header.seed == 1) == resume
+
+
+def test_the_draws_of_a_model_that_is_gone_do_not_go_on(tmp_path):
+    def stop_in_sampling(progress):
+        if progress.stage == "sampling" and progress.completed > 2048:
+            raise KeyboardInterrupt
+
+    def study(on_progress):
+        return scorefield.run_study(
+            CRITICAL, 7000, updates=5, seed=1, out=tmp_path, resume=True, on_progress=on_progress
+        )
+
+    with pytest.raises(KeyboardInterrupt):
+        study(stop_in_sampling)
+    (tmp_path / "model.safetensors").unlink()
+    reports = []
+    with pytest.raises(KeyboardInterrupt):
+        study(lambda progress: reports.append(progress) or stop_in_sampling(progress))
+    assert next(each.completed for each in reports if each.stage == "sampling") == 2048
+
+
+def test_a_users_own_files_among_the_checkpoints_are_left_alone(tmp_path):
+    theirs = [tmp_path / "e.h5.checkpoint" / name for name in ("seed", "site/staging/a", "old/checkpoint.safetensors")]
+    for file in theirs:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("42")
+    assert scorefield.run_hmc(CRITICAL, 10, out=tmp_path / "e.h5", overwrite=True, resume=True).header.seed != 42
+    assert [file.read_text() for file in theirs] == ["42"] * 3
+
+
 def test_two_calls_cannot_share_an_output(tmp_path):
     def run_another(_):
         scorefield.run_hmc(CRITICAL, 10, out=tmp_path / "e.h5")

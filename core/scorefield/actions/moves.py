@@ -9,7 +9,6 @@ from functools import reduce
 
 import numpy as np
 import torch
-from numpy.polynomial import Polynomial
 from torch import Tensor
 
 from scorefield.actions.base import Action
@@ -19,18 +18,12 @@ from scorefield.theories.base import Well
 from scorefield.theories.phi4 import Theory, polynomial
 
 
-def _cost_of_reflection(theory: Theory, mirror: float) -> dict[int, float]:
-    """The change in a site's polynomial when χ changes sign, as coefficients by the powers of χ."""
-    around = map(float, theory.potential.uniform(Polynomial([mirror, 1])).coef.real)
-    return {power: -2 * each for power, each in enumerate(around) if power % 2 and each}
-
-
 class SiteReflection:
     """A heat-bath reflection of every site about `mirror`, for a site's potential with a barrier."""
 
     def __init__(self, theory: Theory, lattice: Lattice, mirror: float) -> None:
         self._coupling, self._axes = 4 * theory.kappa, lattice.axes
-        self._mirror, self._cost = mirror, _cost_of_reflection(theory, mirror)
+        self._mirror, self._cost = mirror, theory.potential.reflection_cost(mirror)
         # Each ring is coloured 0, 1, 0, 1, …, with a last 2 if it is odd. Sums of these differ between neighbours.
         rings = [torch.tensor([0, 1] * (extent // 2) + [2] * (extent % 2)) for extent in lattice.shape]
         count = 3 if any(extent % 2 for extent in lattice.shape) else 2
@@ -59,7 +52,7 @@ class ClusterReflection:
 
     def __init__(self, theory: Theory, lattice: Lattice) -> None:
         self._coupling, self._mirror = 4 * theory.kappa, theory.mirror
-        self._cost = _cost_of_reflection(theory, theory.mirror)
+        self._cost = theory.potential.own_reflection_cost
         sites = torch.arange(lattice.volume, dtype=torch.int32).view(lattice.shape)
         self._neighbours = torch.stack([sites.roll(1, axis).flatten() for axis in lattice.axes], 1)
 

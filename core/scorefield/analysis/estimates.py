@@ -9,7 +9,7 @@ from scorefield.analysis.observables import curves
 from scorefield.analysis.of_chains import check_chains
 from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density
 from scorefield.analysis.reweighting import Reweighting, reweighted
-from scorefield.analysis.symmetry import with_both_vacua
+from scorefield.analysis.symmetry import is_lopsided, with_both_vacua
 from scorefield.analysis.weights import effective_share
 from scorefield.ensemble import INDEPENDENT, Ensemble
 from scorefield.files.atomic import FilePath
@@ -45,13 +45,13 @@ def estimate(ensemble: Ensemble | FilePath, *, reweight_to: float | None = None,
         (True, True)
     """
     ensemble = as_ensemble(ensemble)
-    header, balanced = ensemble.header, with_both_vacua(ensemble)
-    checks, shifted = check_ensemble(balanced), reweighted(balanced, reweight_to)
+    header, checks, shifted = ensemble.header, check_ensemble(ensemble), reweighted(ensemble, reweight_to)
     drawn = None
-    if balanced is not ensemble:
+    if is_lopsided(ensemble):
+        ensemble, shifted = with_both_vacua(ensemble), with_both_vacua(shifted)
         checks.diagnostics["signs_randomised" if header.theory.is_symmetric else "vacua_reweighted"] = True
     if checks.effective_samples:
-        _check_overlap(checks, balanced, shifted.header.theory.coupling_value)
+        _check_overlap(checks, ensemble, shifted.header.theory.coupling_value)
         checks.measure(mean := check_weighted(checks, shifted, is_reweighted=reweight_to is not None))
         if isinstance(header.sampler, ProposalRecord):  # other weights have no known normalisation
             checks.values["free_energy_density"] = free_energy_density(shifted, header.sampler.log_weight_bias)

@@ -8,34 +8,36 @@ from scorefield.analysis.averages import Averages
 from scorefield.analysis.chains import SHORTEST_SERIES
 from scorefield.analysis.checks import LARGEST_Z
 from scorefield.analysis.of_chains import LENGTH_IN_TAU
+from scorefield.analysis.weights import relative_weights
 from scorefield.ensemble import Ensemble
 
 
 def with_both_vacua(ensemble: Ensemble) -> Ensemble:
-    """The ensemble itself if it visits both vacua freely, and otherwise a copy in which they have their right weights.
+    """A copy of a lopsided ensemble in which both vacua have their right weights. Any reweighting must come first.
 
     A local update seldom or never tunnels in the broken phase, and a flow can collapse onto one vacuum. Then ⟨m⟩ and
     the histogram of m are wrong, and their errors do not show it. In a symmetric theory each m gets a random sign,
     which is an exact update. In any other, only the configurations on the fuller side of the mirror count, and each
     stands for itself and its image, with the weight 1 + e^(−ΔS) of the two.
     """
-    if ensemble.header.method != "imported" or not _is_lopsided(mean := Averages.of(ensemble)):
-        return ensemble
     theory, summary = ensemble.header.theory, ensemble.summary.copy()
     if theory.is_symmetric:
         seed = np.frombuffer(summary["magnetization"][:SHORTEST_SERIES].astype("<f4").tobytes(), "<u4")
         summary["magnetization"] *= np.where(np.random.default_rng(seed).random(len(summary)) < 0.5, -1, 1)
     else:
         sides = np.sign(summary["magnetization"] - theory.mirror)
-        is_kept = sides == np.copysign(1, mean.weights @ sides)
+        is_kept = sides == np.copysign(1, relative_weights(summary["log_weight"]) @ sides)
         summary["log_weight"] += np.where(
             is_kept, np.logaddexp(0, -theory.volume * summary["reflection_cost"]), -np.inf
         )
     return replace(ensemble, summary=summary)
 
 
-def _is_lopsided(mean: Averages) -> bool:
-    """Whether reflections would clearly move m one way more than the other, or are too slow for that to be known."""
+def is_lopsided(ensemble: Ensemble) -> bool:
+    """Whether reflections would clearly move an import's m one way more than the other, or it is too slow to tell."""
+    if ensemble.header.method != "imported":
+        return False
+    mean = Averages.of(ensemble)
     if (shortest := min(map(len, mean.replicas))) < SHORTEST_SERIES:
         return False
     shares = mean.image_shares if mean.images else 0.5

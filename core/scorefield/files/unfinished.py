@@ -51,7 +51,7 @@ class Unfinished:
             elif first < start:
                 first = start
             else:
-                raise OSError(errno.EIO, "a segment of the ensemble is empty")
+                raise EOFError("a segment of the ensemble is empty")
 
     def remove_progress(self) -> None:
         """Delete the checkpoint and then its segments, once a finished file has made them needless."""

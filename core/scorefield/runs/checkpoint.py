@@ -53,9 +53,10 @@ class Checkpoint:
     def batches(self) -> Iterator[Batch]:
         """The configurations that the saved state covers."""
         crc = 0
-        for batch in self._workspace.read(0, self.configurations):
-            crc = zlib.crc32(self._workspace.pack(batch).data, crc)
-            yield batch
+        with suppress(FileNotFoundError, EOFError):
+            for batch in self._workspace.read(0, self.configurations):
+                crc = zlib.crc32(self._workspace.pack(batch).data, crc)
+                yield batch
         if crc != self._crc:
             raise InputError(f"{self._remedy}, as the work cannot go on: its saved configurations are damaged")
 

@@ -23,7 +23,7 @@ from scorefield.files.model_file import read_model
 from scorefield.files.unfinished import Unfinished
 from scorefield.models.model import load_model
 from scorefield.runs.checkpoint import Checkpoint
-from scorefield.runs.checkpoint_folder import CheckpointFolder
+from scorefield.runs.checkpoint_folder import REQUEST_DIGITS, CheckpointFolder
 from scorefield.runs.driver import Product
 from scorefield.runs.in_memory import InMemory
 from scorefield.runs.kinds import Kind, Step
@@ -60,99 +60,104 @@ class OnDisk(InMemory):
     ) -> None:
         self._out, self._overwrite, self._resume = out, overwrite, resume
         self._results = [out / name for name in kind.load().result_files] if kind.plan else []
-        check_destination((self._results or [out])[0], overwrite=True)
-        self._folder = CheckpointFolder(out / "checkpoint" if kind.plan else Path(f"{out.resolve()}.checkpoint"))
-        self._continues = False
-        if overwrite:  # unfinished work comes before what it is to replace
-            settings = settings.with_default_seed(self._folder.seed)
-        if resume and holds_data(earlier := (self._results or [out])[0]):
-            try:
-                if kind.plan:
-                    settings = kind.load().continuing(settings, earlier)
-                else:
-                    settings = settings.with_default_seed(_origin(kind, earlier)[0])
-                self._continues = True
-            except InputError:
-                if not overwrite:
-                    raise
-        settings = settings.with_default_seed(self._folder.seed)
+        check_destination(first := (self._results or [out])[0], overwrite=True)
+        beside = out / "scorefield.checkpoint" if kind.plan else Path(f"{out.resolve()}.checkpoint")
+        self._folder, self._is_seed_given = CheckpointFolder(beside), "seed" in settings.model_fields_set
+        settings, self._extends_result = self._continued(kind, settings)
         super().__init__(kind, settings, inputs, on_progress)
         self._seed, self._requests = settings.seed, dict[Step, str]()
         for step in self._steps:
             self._requests[step] = self._request(step)
-        self._finished = {step for step in self._steps if resume and self._is_finished(step)}
-        self._waiting: list[Step] = []
-        """The steps whose files are complete, and wait among the checkpoints for the others."""
+        self._files: dict[Step, Path] = {}
+        """Where the complete products are: in place, or waiting among the checkpoints for the others."""
+        for step in self._steps if resume else ():
+            if self._is_in_place(step) and (step.model is None or step.model in self._files):
+                self._files[step] = self._file(step)
+        self._missing = [step for step in self._steps if step not in self._files]
+        self._may_replace_results = overwrite or self._extends_result or bool(self._files and not holds_data(first))
+        self._replaces_files = bool(self._plan) and any(holds_data(self._file(step)) for step in self._missing)
 
     def carry_out(self, on_batch: OnBatch | None) -> Any:
         with self._folder.held():
             self._check()
-            self._folder.keep_seed(self._seed)
+            if self._overwrite and not self._resume:
+                self._folder.discard(self._folder.requests)
+            if self._seed != self._folder.seed(also_given=True):
+                self._folder.keep_seed(self._seed, self._is_seed_given or self._extends_result)
             result = super().carry_out(on_batch)
+            contents = []
             if self._plan:
                 contents = [result.model_dump_json(indent=2).encode(), *self._plan.illustrate(result, self)]
-            for step in self._waiting:
-                put_in_place(self._workspace(step).folder / "finished", self._file(step), self._overwrite)
-            for number, file in enumerate(self._results):
-                with atomic_path(file, self._overwrite or self._continues) as partial:
-                    partial.write_bytes(contents[number])
-            self._folder.discard(self._folder.requests if self._overwrite else set(self._requests.values()))
+            for step in self._missing if self._replaces_files else ():
+                put_in_place(self._files[step], self._file(step), self._overwrite)
+            for file, content in zip(self._results, contents, strict=True):
+                with atomic_path(file, self._may_replace_results) as partial:
+                    partial.write_bytes(content)
+            self._folder.discard(self._folder.requests if self._overwrite else self._requests.values())
             self._folder.needs_seed = False
         return result
 
+    def _continued(self, kind: Kind, settings: Seeded) -> tuple[Seeded, bool]:
+        """The settings with the seed of earlier work, and whether they go on from a finished result."""
+        if not self._resume:
+            return settings.with_default_seed(None if self._overwrite else self._folder.seed(also_given=False)), False
+        unfinished = settings.with_default_seed(self._folder.seed(also_given=True))
+        if not holds_data(earlier := (self._results or [self._out])[0]):
+            return unfinished, False
+        settings = unfinished if self._overwrite else settings  # unfinished work comes before what it is to replace
+        try:
+            if kind.plan:
+                return kind.load().continuing(settings, earlier), True
+            return settings.with_default_seed(_origin(kind, earlier)[0]), True
+        except InputError:
+            if self._overwrite:
+                return settings, False
+            raise
+
     def _check(self) -> None:
         """Refuse, before any work is done, whatever would lose data or not fit."""
-        missing = [step for step in self._steps if step not in self._finished]
-        files, model, init = [self._file(step) for step in missing], self._inputs.model, self._inputs.init
-        # A training may replace the model of the same theory that it starts from, as the new one is no worse.
-        is_other = init and not init.theory.matches(self._steps[0].theory)
-        check_not_input(
-            [*files, *self._results],
-            model.path if model else None,
-            self._inputs.ensemble,
-            init.path if init and is_other else None,
-        )
-        saved, ours = self._folder.requests, set(self._requests.values())
-        if self._resume and missing and saved and not (saved & ours or self._overwrite):
+        files, model, init = [self._file(step) for step in self._missing], self._inputs.model, self._inputs.init
+        inputs = [model.path if model else None, self._inputs.ensemble]
+        if init and not init.theory.matches(self._steps[0].theory):  # or else the new model is no worse
+            inputs.append(init.path)
+        check_not_input([*files, *self._results], *inputs)
+        saved = self._folder.requests
+        has_begun = not saved.isdisjoint(self._requests.values())
+        if self._resume and files and saved and not (has_begun or self._overwrite):
             raise InputError(
-                f"{self._folder.folder} is from a command with other settings: give the same ones, "
-                "or ask to overwrite it"
+                f"{self._folder.path} is from a command with other settings: give the same ones, or ask to overwrite it"
             )
-        sizes = [file_size(step.theory, step.samples) for step in missing]
-        needed = sum(sizes) + (max(sizes, default=0) if self._resume and not saved & ours else 0)
+        sizes = [0 if has_begun else file_size(step.theory, step.samples) for step in self._missing]
         for file in files:
             if self._resume and holds_data(file) and not self._overwrite:
                 raise InputError(f"{file} was not made by this command: choose another name, or ask to overwrite it")
-            check_destination(file, self._overwrite, 0 if saved & ours else needed)
+            check_destination(file, self._overwrite, sum(sizes) + (max(sizes) if self._resume else 0))
         for file in self._results:
-            check_destination(file, self._overwrite or self._continues or bool(self._finished))
-        self._replaces = bool(self._plan) and any(map(holds_data, files))
+            check_destination(file, self._may_replace_results)
 
     def _make(self, step: Step, on_batch: OnBatch | None) -> Product:
-        if step in self._finished:
-            return self._load(step, self._file(step), on_batch)
-        workspace, final = self._workspace(step), self._file(step)
-        staging, finished = workspace.folder / "staging", workspace.folder / "finished"
-        if finished.exists():
-            product = self._load(step, finished, on_batch)
+        if step in self._files:
+            return self._load(step, self._files[step], on_batch)
+        workspace = Unfinished(self._folder.path / self._requests[step], step.theory)
+        staging, file = workspace.folder / "staging", workspace.folder / "finished"
+        if file.exists():
+            product = self._load(step, file, on_batch)
         else:
+            # A timed training gives another model each time, and no draws of an earlier one may go on.
+            self._folder.discard(self._requests[later] for later in self._steps if later.model is step)
             staging.mkdir(parents=True)
             # Until its file is complete, a checkpointed ensemble is on the disk twice.
             has_room = shutil.disk_usage(staging).free > 2 * file_size(step.theory, step.samples)
             wanted = has_room or self._resume or workspace.checkpoint.exists()
             checkpoint = _OwnCheckpoint(workspace, staging, f"delete {workspace.folder}") if wanted else None
             product = self._run(step, on_batch, checkpoint, staging / "file", self._requests[step])
-            put_in_place(staging / "file", finished, overwrite=True)
+            put_in_place(staging / "file", file, overwrite=True)
             workspace.remove_progress()
-        if self._replaces:
-            self._waiting += [step] * (step not in self._waiting)
-        else:
-            put_in_place(finished, final, self._overwrite)
-            self._finished.add(step)
-            self._folder.needs_seed = bool(self._plan)
-        return (
-            replace(product, path=finished if self._replaces else final) if isinstance(product, Ensemble) else product
-        )
+        if not self._replaces_files:
+            put_in_place(file, self._file(step), self._overwrite)
+            file, self._folder.needs_seed = self._file(step), bool(self._plan)
+        self._files[step] = file
+        return replace(product, path=file) if isinstance(product, Ensemble) else product
 
     def _load(self, step: Step, file: Path, on_batch: OnBatch | None) -> Product:
         if step.kind.makes == "model":
@@ -168,10 +173,7 @@ class OnDisk(InMemory):
     def _file(self, step: Step) -> Path:
         return self._out / f"{step.name}{_SUFFIXES[step.kind.makes]}" if self._plan else self._out
 
-    def _workspace(self, step: Step) -> Unfinished:
-        return Unfinished(self._folder.folder / self._requests[step], step.theory)
-
-    def _is_finished(self, step: Step) -> bool:
+    def _is_in_place(self, step: Step) -> bool:
         with suppress(InputError):
             return holds_data(file := self._file(step)) and _origin(step.kind, file)[1] == self._requests[step]
         return False
@@ -185,7 +187,7 @@ class OnDisk(InMemory):
             "ensemble": inputs.ensemble and hashlib.sha256(load_ensemble(inputs.ensemble).summary.data).hexdigest(),
         }
         given = [step.kind.name, step.settings.model_dump(mode="json"), *(sources[name] for name in step.kind.reads)]
-        return hashlib.sha256(json.dumps(given).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(given).encode()).hexdigest()[:REQUEST_DIGITS]
 
 
 def _origin(kind: Kind, file: Path) -> tuple[int | None, object]:

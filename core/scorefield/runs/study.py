@@ -37,11 +37,10 @@ class StudyPlan(Plan[StudySettings, Study]):
         host.report(Progress(stage="analysis"))
         probe = read_configurations(chains, stop=size)["field"].copy() if chains.path else np.stack(first)
         estimates = host.estimate(drawing, draws), host.estimate(running, chains)
-        self._files = {"diffusion": draws.path, "hmc": chains.path}
         return compare(model.training, *estimates, ess_from_hmc(model, probe))
 
     def illustrate(self, result: Study, host: Host) -> Iterator[bytes]:
-        fields = {method: read_configurations(file, stop=4)["field"] for method, file in self._files.items()}
+        fields = {step.name: read_configurations(host.product(step), stop=4)["field"] for step in self.steps[1:]}
         yield plots.as_png(plots.plot_training(result, host.product(self.steps[0]).header.history))
         yield plots.as_png(plots.plot_configurations(result, fields))
         for plot in (plots.plot_histograms, plots.plot_two_point, plots.plot_observables):
@@ -49,10 +48,10 @@ class StudyPlan(Plan[StudySettings, Study]):
 
     @classmethod
     def continuing(cls, settings: StudySettings, earlier: Path) -> StudySettings:
-        """The model's file shows whether the settings are the same, so it must be there."""
-        if not earlier.with_name("model.safetensors").exists():
+        """The files of its steps show whether the settings are the same, so they must be there."""
+        if not all(earlier.with_name(name).exists() for name in ("model.safetensors", "diffusion.h5", "hmc.h5")):
             raise InputError(
-                f"{earlier} already exists without its model: choose another folder, or ask to overwrite it"
+                f"{earlier} already exists without all its files: choose another folder, or ask to overwrite it"
             )
         with validating(f"{earlier} is not a study"):
             return settings.with_default_seed(Study.model_validate_json(earlier.read_bytes()).training.seed)

@@ -27,8 +27,7 @@ _SAMPLES_PER_CHAIN = 256
 _MOST_PANELS = 64
 _RETRIES = 2
 """How often a node that fails its checks is run afresh, with four times the samples. One of dozens may by chance."""
-_POWERS = (1, 3, 5, 0, 2)
-_VARIATES = 2 + len(_POWERS)
+_VARIATES = 7
 
 
 def control_variates(action: Action, modes: torch.Tensor) -> torch.Tensor:
@@ -45,10 +44,9 @@ def control_variates(action: Action, modes: torch.Tensor) -> torch.Tensor:
         (action.quadratic_slope * action.gaussian_variances * virials).mean(lattice.axes),
         virials.mean(lattice.axes),
     ]
-    powers = [
-        (zero**power * pull - power * zero ** abs(power - 1)) * (power % 2 or not action.theory.is_symmetric)
-        for power in _POWERS
-    ]
+    powers = [zero**power * pull - power * zero ** abs(power - 1) for power in (1, 3, 5, 0, 2)]
+    if action.theory.is_symmetric:
+        powers[3:] = [torch.zeros_like(pull)] * 2
     return torch.stack(sums + powers, 1)
 
 

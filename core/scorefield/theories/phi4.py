@@ -63,7 +63,7 @@ class MassAndCoupling(Spec):
         """From m² = (1 − 2λ)/κ − 2D and g = λ/κ². Each form of the root is the one that loses no digits."""
         diagonal = self.mass_squared + 2 * dimensions
         if self.g == 0 and diagonal <= 0:
-            raise ValueError("at g = 0 the theory exists only for mass_squared > 0")
+            raise ValueError("at g = 0 the theory exists only for mass_squared > 0, or with further terms for > −2D")
         root = math.sqrt(diagonal**2 + 8 * self.g)
         kappa = 2 / (diagonal + root) if diagonal > 0 else (root - diagonal) / (4 * self.g)
         return {"kappa": kappa, "lambda": self.g * kappa * kappa if diagonal else 0.5}
@@ -191,7 +191,8 @@ class Theory(LatticeTheory):
             "zero_mode_virial": volume * magnetization * (force - 4 * self.kappa * self.dimensions * magnetization),
         }
         if not self.is_symmetric:
-            found["reflection_cost"] = sum(each * means[power] for power, each in self.potential.reflection.items())
+            costs = polynomial({1: 0.0} | self.potential.own_reflection_cost, fields - self.mirror)
+            found["reflection_cost"] = costs.reshape(-1, volume).mean(1)
         return found | self.measure_correlations(fields, library)
 
     def slopes(self, summary: Columns) -> dict[str, Array]:
@@ -211,7 +212,7 @@ class Theory(LatticeTheory):
     def check_resolvable(self) -> None:
         if not self.potential.is_resolvable():
             raise InputError(
-                f"at {self} the field is over 10,000 times its own fluctuations, "
+                f"at {self} the field, or its mirror image, is over 10,000 times its own fluctuations, "
                 "which configurations stored in single precision cannot resolve"
             )
 

@@ -18,7 +18,8 @@ _NODES, _WEIGHTS = hermegauss(7)
 """Gauss and Hermite's rule, which averages a polynomial of up to degree 13 over a Gaussian exactly."""
 _LARGEST_DYNAMIC_RANGE = 1e4
 """Largest ratio of the field to its narrowest fluctuation; float32 then still resolves that to three digits."""
-_NEGLIGIBLE = 1e-100
+_NEGLIGIBLE = 1e-30
+"""Leading terms below this share of the largest would only spoil the search for roots."""
 _RIVAL_MARGIN, _RIVAL_MARGIN_PER_SITE = 15, 0.02
 """By how much a well's Gaussian free energy may exceed the best one's, and the well still matter: a rare well counts
 in the susceptibility, and the Gaussian errs at every site."""
@@ -46,11 +47,15 @@ class Potential:
         points = _real_roots(self.site.deriv(3)) if self.site.coef[3::2].any() else []
         return points[len(points) // 2] if points else 0.0
 
+    def reflection_cost(self, mirror: float) -> dict[int, float]:
+        """W(c − χ) − W(c + χ) for the mirror c, as its coefficients by the powers of χ."""
+        around = map(float, self.uniform(Polynomial([mirror, 1])).coef.real)
+        return {power: -2 * each for power, each in enumerate(around) if power % 2 and each}
+
     @cached_property
-    def reflection(self) -> dict[int, float]:
-        """The coefficients of W(2c − φ) − W(φ) by the powers of φ, with c the mirror."""
-        change = self.uniform(Polynomial([2 * self.mirror, -1])) - self.uniform
-        return dict(enumerate(map(float, change.coef.real)))
+    def own_reflection_cost(self) -> dict[int, float]:
+        """The same at the theory's own mirror."""
+        return self.reflection_cost(self.mirror)
 
     @cached_property
     def gaussian(self) -> tuple[float, float]:
@@ -118,7 +123,7 @@ class Potential:
         return float((2 * dimensions) ** 2 * (vacuum**2 + self._site_variance(curvature)) / curvature)
 
     def is_resolvable(self) -> bool:
-        """Whether float32 resolves the narrowest fluctuation, at the largest field that the lattice wanders to."""
+        """Whether float32 resolves the narrowest fluctuation, at the largest field that it or its image reaches."""
         with np.errstate(all="ignore"):
             if not (np.isfinite(self.uniform.deriv().coef).all() and self.minima):
                 return False
@@ -126,13 +131,16 @@ class Potential:
             powers, sizes = np.arange(2, len(around)), np.abs(around[2:])
             stiffness = 8 * len(self._shape) * self._kappa + 2 * np.max(sizes ** (2 / powers), initial=0)
             hold = np.sum((2 * sizes * self._volume) ** (1 / powers))
-            return bool((abs(self.minima[0]) + 1 / hold) * np.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE)
+            largest = max(abs(self.minima[0]), abs(2 * self.mirror - self.minima[0]))
+            return bool((largest + 1 / hold) * np.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE)
 
     def site_free_energy(self) -> float:
         """−ln ∫ exp(−U(φ)) dφ. The trapezoidal rule converges exponentially on it."""
-        lowest = min(map(self.site, minima_of(self.site)))
-        ends = _real_roots(self.site - lowest - 50)
-        values, step = np.linspace(ends[0], ends[-1], 2**20, retstep=True)
+        minima = minima_of(self.site)
+        lowest, reach = min(map(self.site, minima)), 2.0**-10
+        while min(self.site(minima[0] - reach), self.site(minima[-1] + reach)) < lowest + 50:
+            reach *= 2
+        values, step = np.linspace(minima[0] - reach, minima[-1] + reach, 2**20, retstep=True)
         return float(lowest - np.log(step * np.exp(lowest - self.site(values)).sum()))
 
     @property

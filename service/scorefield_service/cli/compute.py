@@ -59,7 +59,7 @@ def _add_command(kind: Kind) -> None:
         "as_json": options.AsJson,
     }
     needed = [name for name, field in kind.settings.model_fields.items() if field.is_required() and name != "theory"]
-    required = ("model", *needed, *["out"] * (kind.makes == "model"))
+    required = ("model", *needed, "out") if kind.makes == "model" else ("model", *needed)
     name = kind.command or kind.name.replace("_", "-")
     app.command(name, help=kind.summary)(options.with_options(command, parameters, required))
 

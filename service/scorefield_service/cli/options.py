@@ -62,7 +62,7 @@ def take_settings(settings: type[BaseModel], given: dict[str, Any]) -> dict[str,
         if (theory := take_theory(given)[1]) is None:
             raise InputError("give the theory, such as --shape 16x16 --kappa 0.2705 --lambda 0.022")
         taken["theory"] = theory
-    for choice in given.pop("choices", None) or [] if issubclass(settings, Recipe) else []:
+    for choice in given.pop("choices", None) or []:
         name, _, value = (part.strip() for part in choice.partition("="))
         if (name := name.replace("-", "_")) not in _FINER:
             raise InputError(f"--set {choice}: give NAME=VALUE, with one of {', '.join(_FINER)}")
