@@ -68,7 +68,10 @@ def _spec_of(kind: Kind) -> type[JobSpec]:
     }
     fields["kind"] = (Literal[kind.name], ...)
     title, bases = f"{kind.name.title().replace('_', '')}Spec", (kind.settings, JobSpec)
-    return cast(type[JobSpec], create_model(title, __base__=bases, __doc__=kind.summary, **fields))
+    config = {"use_attribute_docstrings": False}  # or pydantic would search the whole stack for this class's source
+    return cast(
+        type[JobSpec], create_model(title, __base__=bases, __doc__=kind.summary, __cls_kwargs__=config, **fields)
+    )
 
 
 SPECS = {name: _spec_of(kind) for name, kind in KINDS.items()} | {"estimate": EstimateSpec}

@@ -21,6 +21,7 @@ FLOW = DrawRecord(
     weights="flow", solver="rk4", schedule="vp", grid="log", steps=8, log_weight_bias=1e-6, converged=True, seconds=1
 )
 HMC = HmcRecord(
+    clusters=False,
     plain=False,
     chains=1,
     thinning=1,

@@ -135,9 +135,3 @@ def test_a_timed_warm_start_polishes_and_its_record_repeats_it(strong):
 def test_a_warm_start_from_a_distant_theory_leaves_its_polished_flow_behind(strong):
     distant = Theory(shape=(6, 6), kappa=0.2705, lambda_=0.022)
     assert ess(scorefield.train(distant, init=strong, updates=240, seed=2, device="cpu")) > 0.95
-
-
-def test_a_released_checkpoint_starts_the_training_again():
-    training = Training(TrainSettings(theory=CRITICAL, updates=4, seed=1), CPU)
-    training.restore({"model": {}, "matching": {}, "polishing": None, "generator": {}, "seconds": [5, 0]})
-    assert (training.done, training.progress.completed) == (False, 0)

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from scorefield.lattice import Lattice
+from scorefield.runtime import seeded_generator
 from scorefield.theories.base import LatticeTheory
 
 Move = Callable[[Tensor, torch.Generator], Tensor]
 """A random update of fields (N, *shape) that leaves the theory's distribution exactly as it is."""
+_PROBING_SITES, _ITERATIONS = 2**14, 30
 
 
 class Action:
@@ -46,8 +48,22 @@ class Action:
 
     @cached_property
     def gaussian_variances(self) -> Tensor:
-        """The mode variances G_k of a Gaussian near the theory, around its mirror: (*shape) in float64."""
-        return torch.ones_like(self.lattice.momentum_squared)
+        """The mode variances G_k of a Gaussian near the theory, around its mirror: (*shape) in float64.
+
+        By default 1/G_k is the mean curvature of S over that same Gaussian, found by iteration on fixed noise. The zero
+        mode's variance also spans the distance that the mean force would move it.
+        """
+        lattice, shape = self.lattice, (max(1, _PROBING_SITES // self.lattice.volume), *self.lattice.shape)
+        noise = torch.randn(shape, generator=seeded_generator(0, "gaussian"), dtype=torch.float64).to(lattice.device)
+        variances = torch.ones_like(lattice.momentum_squared)
+        for _ in range(_ITERATIONS):
+            modes = noise * variances.sqrt()
+            there, opposite = self.mode_gradient(self.shifted(torch.stack([modes, -modes]), self.theory.mirror))
+            work, squares = (lattice.shell_mean(each.mean(0)) for each in (modes * (there - opposite) / 2, noise**2))
+            variances = variances / (work / squares).clamp(min=0.25).sqrt()[lattice.shell]
+        shift = lattice.zero_mode(variances * (there + opposite).mean(0) / 2)
+        lattice.zero_mode(variances).add_(shift**2)
+        return variances
 
     @property
     def stiffness(self) -> Tensor:

@@ -97,7 +97,7 @@ def _sign_of_other_chains(table: Floats, tau: float) -> str | None:
     """
     (count, length), scaled = table.shape, (table - table.mean()) / table.std()
     correlation = np.fft.irfft(np.square(np.abs(np.fft.rfft(scaled, 2 * length))).sum(0))[1 : length // 2] / table.size
-    if (jumps := np.diff(correlation)).max() > _ERRORS_OF_AN_ECHO * math.sqrt(4 * tau / table.size):
+    if (jumps := np.diff(np.abs(correlation))).max() > _ERRORS_OF_AN_ECHO * math.sqrt(4 * tau / table.size):
         return f"Configurations {jumps.argmax() + 2} apart are more alike than nearer ones, as in interleaved chains"
     steps = np.diff(scaled)  # whose memory is so short that their variance is known to √(3/length)
     if count * steps.mean(0).var() / steps.var() - 1 > max(_LEAST_LIKENESS, 5 * math.sqrt(3 / length)):

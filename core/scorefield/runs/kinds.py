@@ -103,20 +103,20 @@ _BUILT_IN = (
         command="run",
     ),
     Kind(
-        "hmc",
-        "Make a reference ensemble by self-tuning HMC.",
-        HmcSettings,
-        "scorefield.runs.starts:hmc",
-        makes="ensemble",
-        method="hmc",
-    ),
-    Kind(
         "train",
         "Train a diffusion sampler, by default from the action alone.",
         TrainSettings,
         "scorefield.runs.starts:training",
         makes="model",
         reads=("ensemble", "init"),
+    ),
+    Kind(
+        "hmc",
+        "Make a reference ensemble by self-tuning HMC.",
+        HmcSettings,
+        "scorefield.runs.starts:hmc",
+        makes="ensemble",
+        method="hmc",
     ),
     Kind(
         "sample",

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from scorefield.ensemble import Ensemble
-from scorefield.errors import InputError, validating
+from scorefield.errors import InputError, NumericalError, validating
 from scorefield.files.atomic import (
     atomic_path,
     check_destination,
@@ -138,6 +138,8 @@ class OnDisk(InMemory):
     def _make(self, step: Step, on_batch: OnBatch | None) -> Product:
         if step in self._files:
             return self._load(step, self._files[step], on_batch)
+        if step.model:  # first, since making it discards what is left of this step
+            self.product(step.model)
         workspace = Unfinished(self._folder.path / self._requests[step], step.theory)
         staging, file = workspace.folder / "staging", workspace.folder / "finished"
         if file.exists():
@@ -150,7 +152,11 @@ class OnDisk(InMemory):
             has_room = shutil.disk_usage(staging).free > 2 * file_size(step.theory, step.samples)
             wanted = has_room or self._resume or workspace.checkpoint.exists()
             checkpoint = _OwnCheckpoint(workspace, staging, f"delete {workspace.folder}") if wanted else None
-            product = self._run(step, on_batch, checkpoint, staging / "file", self._requests[step])
+            try:
+                product = self._run(step, on_batch, checkpoint, staging / "file", self._requests[step])
+            except NumericalError:  # which going on would only meet again
+                workspace.remove()
+                raise
             put_in_place(staging / "file", file, overwrite=True)
             workspace.remove_progress()
         if not self._replaces_files:

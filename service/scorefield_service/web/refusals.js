@@ -8,7 +8,7 @@ const PHRASES = [
   [/Input should be less than or equal to/g, "must be at most"],
   [/Input should be greater than/g, "must be more than"],
   [/Tuple should have at most (\d+) items.*/g, "give at most $1"],
-  [/(?<=at (?:most|least) )-?\d+$/g, (digits) => (digits.length > 20 ? Number(digits) : count(Number(digits)))],
+  [/(?<=at (?:most|least) )-?\d+$/g, (digits) => count(Number(digits))],
   ...COUPLINGS.filter(({ indexed }) => !indexed).map(({ field, symbol }) => [new RegExp(`\\b${field}\\b`, "g"), symbol]),
 ];
 const ID = /(?:\b(job|model|ensemble) )?\b([\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})\b/g;

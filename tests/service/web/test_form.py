@@ -124,12 +124,12 @@ def test_refusals_use_the_form_s_labels(page, link, tolerated, kind):
 
 REFUSED_COUPLINGS = [
     ("external_field", "a", "External field h: “a” is not a number."),
-    ("external_field", "-1e200", "External field h: must be at least -1e+100."),
+    ("external_field", "-1e200", "External field h: must be at least -1,000,000,000,000."),
     ("terms", "6=0.02, 3", "Further terms: write each as power=coefficient, such as 6=0.02, and not “3”."),
     ("terms", "6=0.02, 3=x", "Further terms: for the power 3, “x” is not a number."),
     ("terms", "6=1, 6=2", "Further terms: the power 6 is given twice."),
     ("terms", "13=1", "Further terms: a term's power is 1 to 12, and not 13."),
-    ("terms", "6=1e200", "Further terms: c₆ must be at most 1e+100."),
+    ("terms", "6=1e200", "Further terms: c₆ must be at most 1,000,000,000,000."),
     ("terms", "5=0,1", "Further terms: the potential is not bounded below, as its highest term is 0.1 φ^5"),
     ("terms", "4=-0.022", "Further terms: the action is not bounded below: with no higher power, φ² needs a"),
 ]
