@@ -57,16 +57,11 @@ def options_for(settings: type[BaseModel], panel: str | None = None) -> Options:
 
 def take_settings(settings: type[BaseModel], given: dict[str, Any]) -> dict[str, Any]:
     """Remove from `given` what `options_for` added, and turn it into the arguments of the settings."""
-    taken: dict[str, Any] = {}
+    taken = _parse_choices(given.pop("choices", None) or [])
     if "theory" in settings.model_fields and settings is not TheoryText:
         if (theory := take_theory(given)[1]) is None:
             raise InputError("give the theory, such as --shape 16x16 --kappa 0.2705 --lambda 0.022")
         taken["theory"] = theory
-    for choice in given.pop("choices", None) or []:
-        name, _, value = (part.strip() for part in choice.partition("="))
-        if (name := name.replace("-", "_")) not in _FINER:
-            raise InputError(f"--set {choice}: give NAME=VALUE, with one of {', '.join(_FINER)}")
-        taken[name] = {"true": True, "false": False}.get(value.lower(), value)
     for name, field in settings.model_fields.items():
         if (value := given.pop(name, None)) is not None:
             taken[field.serialization_alias or name] = _from_text(name, _plain_type(field.annotation), value)
@@ -91,6 +86,16 @@ def with_options(function: Callable[..., None], options: Mapping[str, Any], requ
     function.__signature__ = Signature([parameter(*each) for each in options.items()])  # type: ignore[attr-defined]
     function.__annotations__ = dict(options)
     return function
+
+
+def _parse_choices(choices: list[str]) -> dict[str, Any]:
+    parsed = {}
+    for choice in choices:
+        name, _, value = (part.strip() for part in choice.partition("="))
+        if (name := name.replace("-", "_")) not in _FINER:
+            raise InputError(f"--set {choice}: give NAME=VALUE, with one of {', '.join(_FINER)}")
+        parsed[name] = {"true": True, "false": False}.get(value.lower(), value)
+    return parsed
 
 
 def _option(name: str, field: FieldInfo, panel: str | None) -> Any:
