@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -134,9 +135,7 @@ class Theory(LatticeTheory):
     @property
     def site_terms(self) -> dict[int, float]:
         """The coefficients of the whole potential U(φ) of one site, by their powers. None of them is 0."""
-        basic = {1: -self.external_field, 2: 1 - 2 * self.lambda_, 4: self.lambda_}
-        totals = {power: basic.get(power, 0) + self.terms.get(power, 0) for power in sorted(basic | self.terms)}
-        return {power: total for power, total in totals.items() if total}
+        return _site_terms(self.lambda_, self.external_field, tuple(self.terms.items()))
 
     @property
     def potential(self) -> "Potential":
@@ -280,6 +279,15 @@ class Theory(LatticeTheory):
     def __str__(self) -> str:
         couplings = describe_potential(self.lambda_, self.external_field, self.terms)
         return f"{'×'.join(map(str, self.shape))}, κ = {self.kappa}, {couplings}"
+
+
+@lru_cache(64)
+def _site_terms(lambda_: float, external_field: float, terms: tuple[tuple[int, float], ...]) -> dict[int, float]:
+    """It is cached, as samplers ask whether a theory is symmetric at every step."""
+    totals = {1: -external_field, 2: 1 - 2 * lambda_, 4: lambda_}
+    for power, coefficient in terms:
+        totals[power] = totals.get(power, 0) + coefficient
+    return {power: totals[power] for power in sorted(totals) if totals[power]}
 
 
 def describe_potential(lambda_: float, external_field: float, terms: dict[int, float]) -> str:
