@@ -12,7 +12,7 @@ from scorefield.errors import InputError
 
 _OWN_GROUPS = Path("/proc/self/cgroup")
 _LIMIT_FILES = {"": "/sys/fs/cgroup{}/memory.max", "memory": "/sys/fs/cgroup/memory{}/memory.limit_in_bytes"}
-"""By controller: control groups of version 2 name none."""
+"""The file that holds a limit, by the name of the controller. Control groups of version 2 name none."""
 
 
 def check_fits(size: float, device: torch.device, work: str, remedy: str) -> None:

@@ -17,7 +17,7 @@ State = dict[str, Any]
 """All that a run needs to go on, as tensors and what JSON can hold. It is valid until the next `advance`."""
 _SITES_PER_THREAD = 2**14
 _MOST_BATCHES_AT_ONCE = 8
-"""Past this, they would only wait for the interpreter's lock."""
+"""More threads than this would only wait for the interpreter's lock."""
 _Batch = TypeVar("_Batch")
 _Result = TypeVar("_Result")
 
@@ -91,7 +91,7 @@ def map_batches(
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Kept, since a new thread has to fault in all its memory again. A forked process needs its own."""
+    """The pool is kept, since a new thread has to fault in all its memory again. A forked process needs its own."""
     return ThreadPoolExecutor(threads)
 
 

@@ -55,10 +55,11 @@ class UnavailableError(ScorefieldError):
 
 
 class Client:
-    """`url` and `token` default to `SCOREFIELD_URL` and `SCOREFIELD_API_TOKEN`.
+    """A connection to one service. `url` and `token` default to `SCOREFIELD_URL` and `SCOREFIELD_API_TOKEN`.
 
     With neither token, the client gets into a `scorefield serve` that its user has started on this machine.
-    While the service cannot be reached or answers 503, each call keeps trying for `patience` seconds.
+    While the service cannot be reached or answers 503, each call keeps trying for `patience` seconds, and then
+    raises `UnavailableError`. A refusal raises `ServiceError`, with its `status` and `detail`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 60) -> None:
@@ -93,10 +94,11 @@ class Client:
         return self._ask(Job, "POST", "/v1/jobs", content=body, headers=headers)
 
     def job(self, job_id: str) -> Job:
+        """The job as it stands now."""
         return self._ask(Job, "GET", _path("jobs", job_id))
 
     def jobs(self, *, status: Status | None = None, offset: int = 0, limit: int = 100) -> Page[Job]:
-        """Newest first."""
+        """A page of the jobs, the newest first, and only those of `status` if it is given."""
         query = {"offset": offset, "limit": limit} | ({"status": status} if status else {})
         return self._ask(Page[Job], "GET", "/v1/jobs", params=query)
 
@@ -114,21 +116,27 @@ class Client:
                 raise TimeoutError(f"job {job_id} is still {job.status} after {timeout} s")
 
     def cancel(self, job_id: str) -> Job:
+        """Stop a queued or running job, and keep its checkpoint."""
         return self._ask(Job, "POST", _path("jobs", job_id) + "/cancel")
 
     def resume(self, job_id: str) -> Job:
+        """Queue a cancelled or failed job again. It goes on from its checkpoint."""
         return self._ask(Job, "POST", _path("jobs", job_id) + "/resume")
 
     def workers(self) -> list[WorkerEntry]:
+        """The worker processes that the service knows of."""
         return self._ask(Page[WorkerEntry], "GET", "/v1/workers").items
 
     def model(self, model_id: str) -> ModelEntry:
+        """A model's entry in the catalogue."""
         return self._ask(ModelEntry, "GET", _path("models", model_id))
 
     def ensemble(self, ensemble_id: str) -> EnsembleEntry:
+        """An ensemble's entry in the catalogue."""
         return self._ask(EnsembleEntry, "GET", _path("ensembles", ensemble_id))
 
     def observables(self, ensemble_id: str) -> Estimate:
+        """The estimate that a worker has stored with an ensemble. Until there is one, the status is 409."""
         return self._ask(Estimate, "GET", _path("ensembles", ensemble_id) + "/observables")
 
     def batches(self, ensemble_id: str, *, offset: int = 0, limit: int | None = None) -> Iterator[Records]:
@@ -149,9 +157,11 @@ class Client:
                 return
 
     def download_model(self, model_id: str, path: FilePath, *, overwrite: bool = False) -> None:
+        """Save a finished model at `path`. An existing file is refused, unless it may be overwritten."""
         self._download(_path("models", model_id) + "/file", path, overwrite)
 
     def download_ensemble(self, ensemble_id: str, path: FilePath, *, overwrite: bool = False) -> None:
+        """Save a finished ensemble at `path`. An existing file is refused, unless it may be overwritten."""
         self._download(_path("ensembles", ensemble_id) + "/file", path, overwrite)
 
     def export_ensemble(
@@ -163,24 +173,27 @@ class Client:
         reweight_to: float | None = None,
         overwrite: bool = False,
     ) -> None:
-        """Each configuration's measurements, or the observables as a `.json.gz`."""
+        """Save each configuration's measurements as CSV, or the observables as a `.json.gz` for pyerrors."""
         query = {"format": format} | ({} if reweight_to is None else {"reweight_to": reweight_to})
         self._download(f"{_path('ensembles', ensemble_id)}/export?{urlencode(query)}", path, overwrite)
 
     def upload_model(self, path: FilePath) -> ModelEntry:
+        """Add a model file to the catalogue, and give its entry."""
         return self._parse(ModelEntry, self._upload("/v1/models", Path(path)))
 
     def upload_ensemble(
         self, path: FilePath, theory: LatticeTheory | None = None, **layout: str | int
     ) -> EnsembleEntry:
-        """Another program's file needs its theory, and takes the other arguments of `scorefield.import_ensemble`."""
+        """Add an ensemble to the catalogue. Another program's file needs its theory, as in `import_ensemble`."""
         query = ({"theory": theory.model_dump_json(), "field": theory.own_field} if theory else {}) | layout
         return self._parse(EnsembleEntry, self._upload(f"/v1/ensembles?{urlencode(query)}", Path(path)))
 
     def delete_model(self, model_id: str) -> None:
+        """Delete a model, unless a job still needs it. Ensembles drawn from it stay."""
         self._request("DELETE", _path("models", model_id))
 
     def delete_ensemble(self, ensemble_id: str) -> None:
+        """Delete an ensemble, unless a job still needs it."""
         self._request("DELETE", _path("ensembles", ensemble_id))
 
     def _download(self, url: str, path: FilePath, overwrite: bool) -> None:

@@ -66,7 +66,7 @@ class Phi4Action(Action):
 
     @property
     def stiffness(self) -> Tensor:
-        """That of the closest Gaussian or, deep in the broken phase, the larger curvature at the lowest minimum."""
+        """The curvature of the closest Gaussian or, deep in the broken phase, the larger one at the lowest minimum."""
         classical = float(self._potential.uniform.deriv(2)(self._potential.minima[0]))
         return (max(self._potential.gaussian[0], classical) + self._kinetic).float()
 

@@ -11,7 +11,7 @@ _RATES = (0.1, 20.0)
 _SIGMOID_REACH = 6.0
 _LOG_SNR_REACH = 6.0
 _LARGEST_RATE = 50.0
-"""In drawing times only. The cosine's rate has no bound, and would take them all."""
+"""The rate is capped at this when times are drawn. The cosine's has no bound, and would take them all."""
 _BINS = 1024
 
 

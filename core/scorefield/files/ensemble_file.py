@@ -28,7 +28,7 @@ _LONGEST_CHUNK = 64
 """The most rows in a chunk, as a multiple of ours. A slice that is read unpacks all of each chunk that it touches."""
 _BYTES_PER_SUMMARY_SLICE = 2**19
 BEST_COMPRESSION = 10
-"""Far more than real fields allow. It bounds the work that a small file can ask for."""
+"""This ratio is far more than real fields allow. It bounds the work that a small file can ask for."""
 _OF_A_CONFIGURATION = ("fields", "log_weight", "chain")
 _OWN_ATTRIBUTES = ("format", "format_version", "scorefield_version", "theory", "sampler", "crc32")
 

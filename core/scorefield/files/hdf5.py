@@ -15,7 +15,7 @@ from scorefield.files.hdf5_checker import find_fault
 _TRUSTED_FOR = 20
 """A verdict lasts this many times as long as it took, since a failing disk changes a file but not its dates."""
 _verdicts: dict[tuple[int, ...], tuple[str, float]] = {}
-"""By a file's identity: its fault, which is empty if it has none, and the time at which that expires."""
+"""This maps a file's identity to its fault, which is empty if it has none, and the time at which that expires."""
 
 
 def open_hdf5(path: Path, name: str) -> h5py.File:

@@ -25,7 +25,7 @@ _FAULTS = {
     confinement.OUT_OF_TIME: "is damaged: reading it sends the HDF5 library into an endless loop",
     **dict.fromkeys(confinement.CRASHES, "is damaged: reading it crashes the HDF5 library"),
 }
-"""By the signal that ended the walker."""
+"""These describe a file's fault by the signal that ended the walker."""
 
 
 class _Server:

@@ -20,22 +20,22 @@ from scorefield.files.chunks import chunk_count
 from scorefield.files.confinement import Allowance
 
 _SECONDS = 2
-"""Of processor time for one step, which takes under a millisecond if it handles little data."""
+"""The processor time allowed for one step, which takes under a millisecond if it handles little data."""
 _MEMORY = 2**29
 _MEMORY_PER_LINK = 2**10
 _COPIES = 4
-"""Of the data that a step handles, in memory at once."""
+"""How many copies of the data that a step handles may be in memory at once."""
 _DECODED_PER_SECOND, _COPIED_PER_SECOND = 1e7, 2e8
 """Bytes, on the slowest of machines."""
 _LARGEST_ATTRIBUTE = 2**27
 _HARMLESS_CHUNK = 2**27
 _BEST_COMPRESSION = 100
-"""Of a chunk that is larger than that. The library holds a whole chunk to read any part of it."""
+"""The best compression that is believed of a larger chunk. The library holds a whole chunk to read any part of it."""
 _DEEPEST_GROUP = 100
 """The library visits groups by recursion."""
 _ROWS_AT_ONCE = 1024
 _ADDED_BYTES = {h5z.FILTER_SHUFFLE: 0, h5z.FILTER_FLETCHER32: 4}
-"""By the filters that do not compress."""
+"""The bytes that each filter which does not compress adds to a chunk."""
 _CAREFUL_FILTERS = {*_ADDED_BYTES, h5z.FILTER_DEFLATE, h5z.FILTER_LZF}
 """These fail cleanly on a damaged chunk, so one chunk stands for all."""
 

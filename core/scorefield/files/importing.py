@@ -139,7 +139,7 @@ def _read(
 
 @contextmanager
 def _opener(out: Path | None) -> Iterator[Opener]:
-    """It unpacks beside `out`, where there must be room anyway, or else in the system's folder."""
+    """An opener that unpacks beside `out`, where there must be room anyway, or else in the system's folder."""
     beside = out.parent if out and out.parent.exists() else None
     with tempfile.TemporaryDirectory(prefix=".scorefield-", dir=beside) as folder, closing(Unpacker()) as unpacker:
         yield Opener(Path(folder), unpacker)

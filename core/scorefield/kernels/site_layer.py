@@ -20,9 +20,9 @@ from scorefield.kernels.sines import sine_and_cosine, sines_and_cosines
 from scorefield.lattice import Lattice
 
 _SMALLEST_VOLUME = 2**6
-"""Below it, the usual number of draws takes less time than compiling."""
+"""On a smaller lattice, the usual number of draws takes less time than compiling."""
 _MOST_CHANNELS = 12
-"""With more, their weights no longer fit the registers."""
+"""With more channels, their weights no longer fit the registers."""
 _STRETCH = 512
 """Values of each channel that go through all the units together."""
 

@@ -72,7 +72,7 @@ def matching_bytes(settings: TrainSettings) -> int:
 
 
 def _pairs(settings: TrainSettings, batch_size: int | None = None) -> int:
-    """Of fields at each noise level. A larger lattice averages over more sites in each, and so needs fewer."""
+    """How many pairs of fields each noise level has. A larger lattice averages over more sites, and needs fewer."""
     if batch_size:
         return batch_size // (2 * _NOISE_LEVELS)
     return max(1, min(32, round(_PAIRS_TIMES_ROOT_VOLUME[settings.network] / math.sqrt(settings.theory.volume))))

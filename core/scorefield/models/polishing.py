@@ -34,11 +34,11 @@ from scorefield.specs.parts import Scheme
 from scorefield.specs.settings import TrainSettings
 
 _SCHEME = Scheme(solver="adams-moulton", schedule="vp", grid="uniform")
-"""It evaluates once at each point of the grid, in order."""
+"""This scheme evaluates the velocity once at each point of the grid, in order."""
 _START = 2.0
 """The flow's first σ, over the width of the widest mode but the zero mode."""
 _ZERO_MODE_WIDTH = 1.3
-"""Of its noise, which teaches the tails. A perfect flow has no force on any draw, so these need no weights."""
+"""The zero mode's noise is this wide, to teach the tails. A perfect flow has no force, so no weights are needed."""
 _SITES_PER_UPDATE = {"cpu": 2**11, "cuda": 2**16}
 _FEWEST_DRAWS, _MOST_DRAWS = 2, 64
 _ROUND_DRAWS = 256
@@ -84,7 +84,7 @@ class Polishing(Fit):
             self._humps, age = earlier.diffusion.prior.as_two_humps().to(lattice.device), earlier.training.updates
 
         def rate(completed: int) -> float:
-            """It is lower on a large lattice, as noise in the weights adds to the variance of ln w at every site."""
+            """The rate is lower on a large lattice, as noise in the weights adds to the variance of ln w per site."""
             return _RATE / math.sqrt(max(1, lattice.volume / 16**2, (age + completed) / _UPDATES_AT_FULL_RATE))
 
         updates = settings.updates and settings.updates - settings.score_updates
@@ -209,7 +209,7 @@ def _soap(learner: nn.Module) -> torch.optim.Optimizer:
     soap = SOAP(parameters, betas=(0.9, 0.99), weight_decay=0, max_precondition_dim=512, precondition_1d=True)
 
     def lay_out_bases_by_rows(*_: object) -> None:
-        """As a checkpoint does, so that a resumed training rounds alike."""
+        """Lay the bases out as a checkpoint does, so that a resumed training rounds alike."""
         for state in soap.state.values():
             state["Q"] = [basis.contiguous() if len(basis) else basis for basis in state["Q"]]
 

@@ -101,7 +101,7 @@ def _cell_centres() -> Tensor:
 
 
 def _knots_for(log_density: Tensor) -> Tensor:
-    """From a density at the cells' centres, by tail probabilities, which keep their precision far out."""
+    """The knots for a density at the cells' centres, by tail probabilities, which keep their precision far out."""
     log_tail = log_density.flip(0).logcumsumexp(0).flip(0)
     normal_log_tail = torch.special.log_ndtr(-_nodes())
     edges = _cell_centres() - _SPACING / 4

@@ -23,9 +23,9 @@ _TRUSTED = Scheme(mode="ode")
 _STEEPEST_ORDER = 6
 """No solver's error is expected to fall faster, so counts that would fail even then are not tried."""
 _PILOT_SITES = {"spectral": 2**16, "unet": 2**9}
-"""For the flow. The UNet's divergence costs a pass for each site."""
+"""The size of a flow's pilot batch. The UNet's divergence costs a pass for each site."""
 _PILOT_WIDTH = 1.4
-"""Of the zero mode's noise. The flow errs most at the largest magnetizations, which a plain pilot would miss."""
+"""The width of the zero mode's noise. The flow errs most at large magnetizations, which a plain pilot would miss."""
 _PATH_PILOT_STEPS = (8, 32)
 _FEWEST_PATH_STEPS, _MOST_PATH_STEPS = 16, 512
 _PATH_VARIANCE = 0.01

@@ -180,7 +180,7 @@ class Training:
 
     @property
     def _polishing_is_next(self) -> bool:
-        """It gets whatever is left of the updates or the time, unless score matching has reached the target."""
+        """Polishing gets what is left of the updates or the time, unless score matching has reached its ESS."""
         settings = self._settings
         if not settings.polish or self._fit is not self._matching:
             return False
@@ -272,7 +272,7 @@ class Training:
         return Model(ModelHeader(theory=theory, architecture=architecture, training=record, history=history), diffusion)
 
     def _final_draws(self, updates: int) -> int:
-        """In proportion to the updates, so that a short training also ends quickly."""
+        """The last draws are in proportion to the updates, so that a short training also ends quickly."""
         if self._model.default_weights == "path":
             return min(max(_FEWEST_DRAWS, updates // 6), 1024)
         per_update = min(self._matching.pairs / 4, max(1 / 16, 2**11 / self._settings.theory.volume))

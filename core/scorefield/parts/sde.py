@@ -71,7 +71,7 @@ class Ancestral(SdeSolver):
 
 
 class EulerMaruyama(SdeSolver):
-    """In the schedule's time and variable."""
+    """Euler and Maruyama's steps, in the schedule's time and variable."""
 
     order = 1
 

@@ -13,7 +13,7 @@ from scorefield.specs.scan import Scan, ScanSettings
 
 
 class ScanPlan(Plan[ScanSettings, Scan]):
-    """Its steps are an ensemble for each run, after its model if it needs one."""
+    """A scan's steps are an ensemble for each run, after its model if it needs one."""
 
     result_files = ("scan.json", "scan.csv", "scan.png")
 

@@ -18,7 +18,7 @@ from scorefield.specs.settings import StudySettings
 
 
 class StudyPlan(Plan[StudySettings, Study]):
-    """Its steps are the training, the draws and the chains."""
+    """A study's steps are the training, the draws and the chains."""
 
     result_files = (
         "study.json",

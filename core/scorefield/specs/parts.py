@@ -28,9 +28,9 @@ class Objective(Spec):
     times: Times = "log-snr"
     """How training times are drawn: uniformly in t or in log-SNR, or log-normally in t or in σ."""
     log_normal_mean: Annotated[float, Field(ge=-10, le=10), NOT_BOOLEAN] | None = None
-    """Of the logarithm, for log-normal times; by default −1.2."""
+    """The mean of the logarithm, for log-normal times; by default −1.2."""
     log_normal_width: Annotated[float, Field(gt=0, le=10), NOT_BOOLEAN] | None = None
-    """Its standard deviation; by default 1.2."""
+    """The standard deviation of that logarithm; by default 1.2."""
     time_margin: Annotated[float, Field(ge=0, le=0.25), NOT_BOOLEAN] = 0
     """The share of those times that is left out at each end."""
     prediction: Prediction = "epsilon"

@@ -50,7 +50,7 @@ class TrainingRecord(Spec):
     ess_draws: int
     seconds: float
     updates: int
-    """With `seed` and `recipe`, what repeats this training."""
+    """How many updates it made. With `seed` and `recipe`, that repeats this training."""
     seed: int
     stopped_by: StoppedBy
     loss: float

@@ -61,7 +61,7 @@ class MassAndCoupling(Spec):
     """With `albergo`, m² and g are those of (∇ψ)² + m²ψ² + gψ⁴, which has no ½ and no ¼; then ψ = √κ φ."""
 
     def couplings(self, dimensions: int) -> dict[str, float]:
-        """From m² = (1 − 2λ)/κ − 2D and g = λ/κ². Each form of the root is the one that loses no digits."""
+        """Solve m² = (1 − 2λ)/κ − 2D and g = λ/κ², by the form of the root that loses no digits."""
         diagonal = self.mass_squared + 2 * dimensions
         if self.g == 0 and diagonal <= 0:
             raise ValueError("at g = 0 the theory exists only for mass_squared > 0, or with further terms for > −2D")
@@ -283,7 +283,7 @@ class Theory(LatticeTheory):
 
 @lru_cache(64)
 def _site_terms(lambda_: float, external_field: float, terms: tuple[tuple[int, float], ...]) -> dict[int, float]:
-    """It is cached, as samplers ask whether a theory is symmetric at every step."""
+    """The terms are cached, as samplers ask whether a theory is symmetric at every step."""
     totals = {1: -external_field, 2: 1 - 2 * lambda_, 4: lambda_}
     for power, coefficient in terms:
         totals[power] = totals.get(power, 0) + coefficient

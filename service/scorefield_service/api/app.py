@@ -18,7 +18,7 @@ from scorefield_service.store.catalogue import Catalogue
 _STREAM_THREADS = 2
 """Streams share a few threads of their own, so that however many there are, other requests do not queue behind them."""
 _UPLOAD_THREADS = 4
-"""So do the checks of uploaded files."""
+"""Uploaded files are checked on at most this many threads, so that they hold up no other request."""
 
 
 def create_app(settings: Settings, *, make_token: bool = False) -> FastAPI:

@@ -37,5 +37,5 @@ def get_workers(catalogue: TheCatalogue, settings: TheSettings) -> Page[WorkerEn
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics(request: Request) -> Response:
-    """In Prometheus's text format."""
+    """The service's metrics, in Prometheus's text format."""
     return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)

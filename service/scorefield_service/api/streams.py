@@ -103,7 +103,7 @@ def stream_configurations(
 def _follow(
     catalogue: Catalogue, queue: JobQueue, entry: EnsembleEntry, start: int, stop: int
 ) -> Generator[Records | None]:
-    """From the segments that a checkpoint covers while the job runs, and from the file once there is one."""
+    """Read the segments that a checkpoint covers while the job runs, and the file once there is one."""
     shelf = catalogue.ensembles
     while start < stop and not entry.ready:
         try:

@@ -19,7 +19,7 @@ def having(results: list[CaseResult], **choices: Any) -> list[CaseResult]:
 
 
 def grouped(results: list[CaseResult], names: Sequence[str]) -> dict[tuple[Any, ...], list[CaseResult]]:
-    """By their values of those choices, in the order of first appearance."""
+    """Group results by their values of those choices, in the order of first appearance."""
     groups: dict[tuple[Any, ...], list[CaseResult]] = {}
     for result in results:
         groups.setdefault(tuple(result.case.get(name, "") for name in names), []).append(result)

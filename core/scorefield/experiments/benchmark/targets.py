@@ -33,7 +33,7 @@ class Mixture:
         return self.centres[chosen] + noise @ root.T
 
     def score(self, sigma: float, noised: Tensor) -> Tensor:
-        """Of x = φ + σε, (N, 2)."""
+        """The exact score of x = φ + σε, (N, 2)."""
         precision: Tensor = torch.linalg.inv(self.within + sigma**2 * torch.eye(2).to(self.within))
         pulled = self.centres @ precision
         shares = (noised @ pulled.T - (pulled * self.centres).sum(1) / 2).softmax(1)

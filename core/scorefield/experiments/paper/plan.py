@@ -61,7 +61,7 @@ class Plan(Seeded):
 
     @property
     def network(self) -> Network:
-        """Of the figures, each of which compares like with like."""
+        """The network of the figures, each of which compares like with like."""
         return "unet" if self.unet else "spectral"
 
     @property
@@ -93,7 +93,7 @@ class Plan(Seeded):
 
     @property
     def watched(self) -> list[Trial]:
-        """Those that Figures 5 and 8 follow through their training."""
+        """The trials that Figures 5 and 8 follow through their training."""
         by_target = [self.compared(self.middle_extent, target) for target in MAIN_TARGETS]
         return [*by_target, Trial(self.of_histograms, "cvsi", self.network)]
 

@@ -27,7 +27,7 @@ _PACKED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 """gzip, bzip2, xz and Zstandard."""
 _CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-"""With any other, `zipfile` unpacks all that a few bytes hold, whatever size the archive states."""
+"""With any other method, `zipfile` unpacks all that a few bytes hold, whatever size the archive states."""
 _MOST_PICKLES = 100
 _DAMAGE = (
     *(EOFError, KeyError, OSError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),

@@ -20,7 +20,7 @@ class Layout:
     """The lattice's axes, or one axis of all its sites, come first or last. Axes of length 1 may stand anywhere."""
 
     shape: tuple[int, ...]
-    """Of the array."""
+    """The shape of the stored array."""
     sample_axis: int
     chain_axis: int | None = None
 

@@ -11,7 +11,7 @@ NUMBERS = re.compile(
     "index|indices|idx|idl|step|sweep|draw|iter|iterations?|itraj|traj|trajector(y|ies)|(md|mc)time"
     "|(cfg|conf|config|configuration|traj|trajectory|sample|sweep|step)(id|idx|index|no|nr|num|number)s?"
 )
-"""Of the list that gives each configuration's place in its chain."""
+"""The names of the list that gives each configuration's place in its chain."""
 
 USUAL_WEIGHTS = re.compile("(log|ln)?(w|weights?)")
 LOG_DENSITIES = re.compile("(log|ln)(q.*|probs?|density)")
@@ -22,7 +22,7 @@ PARAMETERS = re.compile(
     "(params?|pars|parameters|config|settings|info|couplings|args|options|meta|metadata|input)"
     "|action|theory|physics|lattice|simulation|phi4|target|attrs|header|comments?|description"
 )
-"""Of a group, a dictionary or a text that describes the run."""
+"""The names of a group, a dictionary or a text that describes the run."""
 
 
 def plain(key: str) -> str:

@@ -21,7 +21,7 @@ Prints = NDArray[np.float32]
 
 _SITES = 10
 _FEWEST_NUMBERS = 8
-"""With fewer, different configurations come close by chance."""
+"""With fewer numbers in a fingerprint, different configurations come close by chance."""
 _CLOSE = 0.06
 """The distance of two fingerprints, in units of a site's fluctuation, up to which they are of one configuration."""
 _SITE_FLUCTUATION = 0.5
@@ -54,7 +54,7 @@ class Repeats:
 
 
 def find_repeats(prints: Prints, chain: Indices, independent: bool) -> Repeats:
-    """For configurations that lie chain after chain, each in its order."""
+    """Find the repeats among configurations that lie chain after chain, each in its order."""
     is_new = np.r_[True, (prints[1:] != prints[:-1]).any(1) | (chain[1:] != chain[:-1])]
     starts = np.flatnonzero(is_new)
     stays, owners = np.diff(starts, append=len(prints)), chain[starts]

@@ -194,7 +194,7 @@ def as_one_run(singles: Sequence[Run]) -> Run:
 
 
 def check_all_weighted(runs: Sequence[Run]) -> None:
-    """Or none of them."""
+    """Refuse runs of which some have weights and others have none."""
     examples = {run.weights is not None: run.name for run in runs}
     if len(examples) > 1:
         raise InputError(f"{examples[True]} has weights and {examples[False]} has none: estimate them apart")

@@ -17,7 +17,7 @@ _KEYS_SHOWN = 8
 
 
 def listed(arrays: dict[str, Array]) -> dict[str, Array]:
-    """Without single values, texts, second names of an array, and the members of a series."""
+    """The arrays without single values, texts, second names of an array, and the members of a series."""
     members = {key for array in arrays.values() if isinstance(array, Series) for key in array.keys}
     found = {key: array for key, array in arrays.items() if array.size != 1 and key not in members}
     by_preference = sorted(found, key=lambda key: bool(names.CONFIGURATIONS.fullmatch(plain(key))))

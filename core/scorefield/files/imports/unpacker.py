@@ -25,7 +25,7 @@ _MEMORY, _COPIES = 2**29, 4
 
 
 class Unpacker:
-    """It starts its process at the first file, and keeps it for the others."""
+    """The unpacker starts its process at the first file, and keeps it for the others."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None

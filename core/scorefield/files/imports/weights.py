@@ -42,7 +42,7 @@ class StoredWeights:
         return "weights" if "weight" in name or name in ("w", "ws") else None
 
     def log_weights(self, kind: WeightsKind, rows: NDArray[np.intp], actions: Floats) -> Floats:
-        """Of the configurations at `rows`, which have those actions."""
+        """The log-weights of the configurations at `rows`, which have those actions."""
         values = self.values[rows]
         with np.errstate(divide="ignore", invalid="ignore"):
             logs: Floats = np.log(values) if kind == "weights" else -actions - values if kind == "log_q" else values
@@ -84,7 +84,7 @@ class StoredWeights:
         return self._weights_or_logs(rows, summary, actions)
 
     def _weights_or_logs(self, rows: NDArray[np.intp], summary: Records, actions: Floats) -> WeightsKind:
-        """For values that are all positive."""
+        """Decide whether values that are all positive are weights or their logarithms."""
         named, values = self.named_kind, self.values[rows]
         of_weights, is_named_a_log = self.log_weights("weights", rows, actions), named in ("log_weights", "log_q")
         if _spread(values) > _WIDEST:

@@ -122,7 +122,7 @@ class Hmc:
 
     @property
     def _thinning(self) -> int:
-        """About τ_int, which leaves τ_int ≈ 1 in what is stored; more where chains have to be short."""
+        """Thinning by about τ_int leaves τ_int ≈ 1 in what is stored. Chains that have to be short get more."""
         shortfall = min(4.0, max(1.0, _SHORTEST_CHAIN * self._chain_count / self._settings.samples))
         wanted = round(self._warmup.autocorrelation_time * shortfall)
         return self._settings.thinning or min(max(1, wanted), _MOST_THINNING)

@@ -15,7 +15,7 @@ DIVERGENT_ENERGY = 1000.0
 MAX_STEPS = 256
 """Steps in one trajectory, which is cut short rather than allowed to take for ever."""
 _SITES_PER_GROUP = 2**16
-"""With fewer, threads mostly wait for the interpreter's lock."""
+"""With fewer sites in a group, threads mostly wait for the interpreter's lock."""
 
 
 class Chains(NamedTuple):
