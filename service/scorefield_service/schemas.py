@@ -33,7 +33,7 @@ class JobSpec(Seeded):
     @property
     def input_ids(self) -> dict[Input, str]:
         """The id of the stored model or ensemble that the job reads, if there is one."""
-        return {name: each for name, (field, *_) in _ID_FIELDS.items() if (each := getattr(self, field, None))}
+        return {name: each for name, (field, *_) in _ID_FIELDS.items() if (each := vars(self).get(field))}
 
     @property
     def settings(self) -> Seeded:
