@@ -49,12 +49,13 @@ def csv_text(slices: Iterable[Ensemble], reweight_to: float | None) -> Generator
     for ensemble in (reweighted(each, reweight_to) for each in slices):
         theory = ensemble.header.theory
         names, lags = ["log_weight", *theory.measurements], [f"two_point_{lag}" for lag in range(theory.distances)]
-        heading = ["index", "chain", theory.coupling.name, *names, *lags]
+        factor = ["control_factor"] * ensemble.header.has_controls
+        heading = ["index", "chain", theory.coupling.name, *names, *lags, *factor]
         if not start:
             yield ",".join(heading) + "\r\n"
         for first in range(0, len(ensemble), step := _NUMBERS_AT_ONCE // len(heading)):
             part, text = ensemble.summary[first : first + step], io.StringIO()
-            values = structured_to_unstructured(part[[*names, "two_point"]]).tolist()
+            values = structured_to_unstructured(part[[*names, "two_point", *factor]]).tolist()
             rows = enumerate(zip(part["chain"].tolist(), values, strict=True), start + first)
             csv.writer(text).writerows(
                 [index, chain, theory.coupling_value, *numbers] for index, (chain, numbers) in rows

@@ -13,6 +13,9 @@ from scorefield.theories.base import LatticeTheory
 INDEPENDENT = -1
 """The chain number of an independent draw."""
 
+CONTROLS, CONTROL_BANDS = 18, 8
+"""How many `controls` a draw has, and how many of them, at the end, are independent of its zero mode."""
+
 _NAMING_CONFIGURATIONS = 32
 
 Floats = NDArray[np.float64]
@@ -20,9 +23,13 @@ Records = NDArray[np.void]
 
 
 def summary_dtype(theory: LatticeTheory) -> np.dtype[np.void]:
-    """All that analysis needs of one configuration."""
+    """All that analysis needs of one configuration.
+
+    Only the draws of a flow have `controls` that are not 0 and, once their ensemble is complete, a `control_factor`.
+    """
     numbers = [(name, "<f8") for name in theory.measurements]
-    return np.dtype([("log_weight", "<f8"), ("chain", "<i4"), *numbers, ("two_point", "<f4", (theory.distances,))])
+    arrays = [("two_point", "<f4", (theory.distances,)), ("controls", "<f4", (CONTROLS,))]
+    return np.dtype([("log_weight", "<f8"), ("chain", "<i4"), *numbers, *arrays, ("control_factor", "<f8")])
 
 
 def summarise(theory: LatticeTheory, fields: NDArray[np.float32]) -> Records:

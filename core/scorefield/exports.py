@@ -11,10 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.analysis.averages import Averages
-from scorefield.analysis.estimates import estimate
+from scorefield.analysis.estimates import analyse
 from scorefield.analysis.observables import observables, two_point
-from scorefield.analysis.reweighting import reweighted
-from scorefield.analysis.symmetry import is_lopsided, with_both_vacua
 from scorefield.ensemble import Ensemble, origin
 from scorefield.errors import InputError
 from scorefield.files.atomic import FilePath, atomic_path, check_not_input
@@ -66,11 +64,9 @@ def pyerrors_bytes(ensemble: Ensemble, reweight_to: float | None = None) -> byte
     from pyerrors.input.json import create_json_string
 
     check_fits_pyerrors(ensemble.header.theory, len(ensemble))
-    result = estimate(ensemble, reweight_to=reweight_to, with_curves=False)
-    if not result.numbers:
+    result, mean = analyse(ensemble, reweight_to, with_curves=False)
+    if not (mean and result.numbers):
         raise InputError(f"there are no observables to export. {' '.join(result.problems)}")
-    shifted = reweighted(ensemble, reweight_to)
-    mean = Averages.of(with_both_vacua(shifted) if is_lopsided(ensemble) else shifted)
     name, record = _ensemble_name(ensemble), ensemble.header.sampler
     numbers = _configuration_numbers(mean.replicas, record.discarded if isinstance(record, ImportRecord) else 0)
     found = {key: _as_one_replica(value, name, numbers) for key, value in observables(mean).items()}
@@ -130,7 +126,7 @@ def _over_one_period(slices: list["Obs"], extent: int) -> "Corr":
 def _free_energy_density(value: float, mean: Averages, bias: float, volume: int, name: str) -> "Obs":
     from pyerrors import Obs, cov_Obs
 
-    return Obs([value - mean.allowance * (mean.weights - 1) / volume], [name]) + cov_Obs(
+    return Obs([value - mean.fluctuations(mean.weights - 1) / volume], [name]) + cov_Obs(
         0.0, (bias / volume) ** 2, f"{name}_integrator"
     )
 

@@ -1,6 +1,7 @@
 """Where and how tensor code runs: the device, the precision of products, and seeded generators."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ State = dict[str, Any]
 _SITES_PER_THREAD = 2**14
 _MOST_BATCHES_AT_ONCE = 8
 """More threads than this would only wait for the interpreter's lock."""
+_POOL_NAME = "scorefield-batches"
 _Batch = TypeVar("_Batch")
 _Result = TypeVar("_Result")
 
@@ -75,13 +77,17 @@ def threads_for(sites: int) -> Iterator[None]:
 
 
 def batches_at_once(device: torch.device) -> int:
-    return min(torch.get_num_threads(), _MOST_BATCHES_AT_ONCE) if device.type == "cpu" else 1
+    is_free = device.type == "cpu" and not threading.current_thread().name.startswith(_POOL_NAME)
+    return min(torch.get_num_threads(), _MOST_BATCHES_AT_ONCE) if is_free else 1
 
 
 def map_batches(
     function: Callable[[_Batch], _Result], batches: Sequence[_Batch], device: torch.device
 ) -> list[_Result]:
-    """Without gradients. On a CPU each batch has its own thread, so it stays in one cache and waits for no other."""
+    """Without gradients. On a CPU each batch has its own thread, so it stays in one cache and waits for no other.
+
+    Whatever such a thread maps in turn, it does by itself.
+    """
     function, threads = torch.no_grad()(function), batches_at_once(device)
     with threads_for(1):  # for a lone batch too, so that rounding does not depend on the number of threads
         if min(threads, len(batches)) == 1:
@@ -92,7 +98,7 @@ def map_batches(
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """The pool is kept, since a new thread has to fault in all its memory again. A forked process needs its own."""
-    return ThreadPoolExecutor(threads)
+    return ThreadPoolExecutor(threads, _POOL_NAME)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """From a value for each configuration to its expectation and error, for chains and weighted draws alike."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,13 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.analysis.chains import chain_indices, mean_of
+from scorefield.analysis.controls import Controls
 from scorefield.analysis.weights import error_allowance, relative_weights
 from scorefield.ensemble import INDEPENDENT, Ensemble, Floats, Records
+from scorefield.specs.records import DrawRecord
 from scorefield.specs.results import Measured
 from scorefield.theories.base import Columns, LatticeTheory
 
 if TYPE_CHECKING:
     from pyerrors import Obs
+
+_UNSEEN_DRAWS = 1.0
+"""What the tail beyond the last draw may add to a sum over N draws, in units of the scatter of one."""
 
 
 def image_shares(ensemble: Ensemble) -> Floats:
@@ -37,17 +43,24 @@ class Averages:
     images: dict[str, Floats]
     """The measurements of the configurations' mirror images. There are none in a symmetric theory."""
     image_shares: Floats | float
+    controls: Controls | None
+    kept: float
+    """The share of an error without controls that stays whatever they explain."""
 
     @classmethod
-    def of(cls, ensemble: Ensemble) -> Self:
+    def of(cls, ensemble: Ensemble, controls: Controls | None = None) -> Self:
+        """With `controls`, an error keeps the integrator's bias, and what a few draws that never came could change."""
         theory, summary = ensemble.header.theory, ensemble.summary
         weights, chain = relative_weights(summary["log_weight"]), summary["chain"]
         images = ({}, 0.0) if theory.is_symmetric else (theory.reflected(summary), image_shares(ensemble))
-        return cls(theory, summary, weights / weights.mean(), chain_indices(chain), chain[0] == INDEPENDENT, *images)
+        bias = record.observable_bias if isinstance(record := ensemble.header.sampler, DrawRecord) else 0
+        kept = min(1, math.hypot(_UNSEEN_DRAWS / math.sqrt(len(chain)), bias * math.sqrt(len(chain))))
+        replicas, independent = chain_indices(chain), chain[0] == INDEPENDENT
+        return cls(theory, summary, weights / weights.mean(), replicas, independent, *images, controls, kept)
 
     @property
     def unweighted(self) -> Self:
-        return replace(self, weights=np.ones_like(self.weights))
+        return replace(self, weights=np.ones_like(self.weights), controls=None)
 
     @property
     def window_factor(self) -> int:
@@ -72,9 +85,30 @@ class Averages:
 
     def __call__(self, values: Floats) -> "Obs":
         """The weighted mean of one value for each configuration."""
-        value = np.mean(self.weights * values)
-        series = value + self.allowance * self.weights * (values - value)
+        value = np.mean(self._counts * values) / self.mean_weight
+        series = value + self.fluctuations(self.weights * (values - value))
         return mean_of([series[rows] for rows in self.replicas])
+
+    @cached_property
+    def mean_weight(self) -> float:
+        """The mean of the `weights`, which is 1 but for the controls."""
+        return float(self._counts.mean())
+
+    def fluctuations(self, deviations: Floats) -> Floats:
+        """The share of each configuration in the error of the mean of some `weights` times values, over `mean_weight`."""
+        unexplained = self.controls.fluctuations(deviations, self.kept) if self.controls else deviations
+        return self.allowance / self.mean_weight * unexplained
+
+    def worth(self, found: dict[str, Measured]) -> float:
+        """How many independent configurations of the theory would give every order parameter the error that is `found`."""
+
+        def as_if_unweighted(quantity: Callable[[Columns], Floats]) -> "Obs":
+            value = np.mean(self.weights * (values := quantity(self.summary)))
+            return mean_of([value + (deviations := np.sqrt(self.weights) * (values - value)) - deviations.mean()])
+
+        ideal = self.theory.order_parameters(as_if_unweighted)
+        ratios = [self.measured(each).error / found[name].error for name, each in ideal.items() if name in found]
+        return len(self.weights) * min(ratios, default=0) ** 2
 
     def measured(self, observable: "Obs") -> Measured:
         """The value with the Γ-method's error, which is 0 where the data give none."""
@@ -82,3 +116,7 @@ class Averages:
             return Measured(value=0, error=0)
         observable.gamma_method(S=self.window_factor)
         return Measured(value=observable.value, error=observable.dvalue)
+
+    @cached_property
+    def _counts(self) -> Floats:
+        return self.weights * self.controls.factors if self.controls else self.weights

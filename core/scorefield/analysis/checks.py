@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from scorefield.analysis.averages import Averages
+from scorefield.analysis.controls import Controls
 from scorefield.analysis.observables import observables
 from scorefield.ensemble import Floats
 from scorefield.specs.results import Diagnostics, Measured
@@ -16,6 +17,7 @@ from scorefield.theories.base import Columns, Well
 LARGEST_Z = 4.0
 FEWEST_EFFECTIVE = 100
 _FEWEST_RARE = 30
+_MOVE_THAT_MATTERS = 2
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Checks:
     values: dict[str, Measured] = field(default_factory=dict)
     diagnostics: Diagnostics = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    controls: Controls | None = None
 
     def copy(self) -> Self:
         return replace(self, values=dict(self.values), diagnostics=dict(self.diagnostics), problems=list(self.problems))
@@ -39,39 +42,46 @@ class Checks:
         if missing := found.keys() - self.values.keys():
             self.problems.append(f"No error can be given for {', '.join(sorted(missing))}: {self.remedy}.")
 
-    def check_coverage(self, mean: Averages, has_tried_every_well: bool) -> None:
-        """There must be enough effective samples, and among them those rare ones that matter."""
+    def check_coverage(self, mean: Averages, has_tried_every_well: bool) -> Averages:
+        """There must be enough effective samples, and among them those rare ones that matter.
+
+        Rare ones that are missed, and matter only at the errors that controls give, widen those errors to cover them.
+        """
         if self.effective_samples < FEWEST_EFFECTIVE:
             self.problems.append(
                 f"There are {math.floor(self.effective_samples)} effective samples, and errors need "
                 f"{FEWEST_EFFECTIVE}: {self.remedy}."
             )
-        else:
-            self._check_walls(mean)
-            self._check_wells(mean, has_tried_every_well)
+            return replace(mean, kept=1.0)
+        missed = max(self._check_walls(mean), self._check_wells(mean, has_tried_every_well))
+        return replace(mean, kept=min(1, math.hypot(mean.kept, missed)))
 
-    def _check_walls(self, mean: Averages) -> None:
+    def _check_walls(self, mean: Averages) -> float:
         """On a long, thin lattice a sampler can miss the rare pairs of domain walls, and show no other sign of it.
 
         Half of those pairs halve |m|. If they would move its variance by two errors, the ensemble must have some.
+        Gives that move where it has too few.
         """
         size, weights = np.abs(mean.summary["magnetization"] - mean.theory.mirror), mean.weights
         typical, variance = np.average(size, weights=weights), float(np.cov(size, aweights=weights))
+        if _is_covered(weights[size < typical / 2]):
+            return 0
         share = min(0.1, mean.theory.domain_walls() ** 2 / 4)
-        if self._matters(share * typical**2 / 2, variance) and not _is_covered(weights[size < typical / 2]):
+        if (move := self._in_errors(share * typical**2 / 2, variance)) >= _MOVE_THAT_MATTERS:
             self.problems.append(
                 f"About {share:.1g} of the configurations should have domain walls that halve |m|, and too few do: "
                 f"take many more samples by HMC, or use a shorter lattice or a smaller {mean.theory.coupling.symbol}."
             )
+        return move
 
-    def _check_wells(self, mean: Averages, has_tried_every_well: bool) -> None:
+    def _check_wells(self, mean: Averages, has_tried_every_well: bool) -> float:
         """Near a first-order transition a sampler can miss a whole phase, and pass every other check.
 
         Chains that started in every well have left an empty one for good reason, so it counts only if its Gaussian
-        gives it a weight that would move the variance of m by two errors.
+        gives it a weight that would move the variance of m by two errors. Any other sampler must cover them all.
         """
         if not (wells := mean.theory.rival_wells()):
-            return
+            return 0
         centres = np.array([well.centre for well in wells])
         variance = float(np.cov(mean.summary["magnetization"], aweights=mean.weights))
 
@@ -82,17 +92,19 @@ class Checks:
         for well in (well for well in wells if well.may_matter):
             weights = mean.weights * mean.with_images(partial(is_in, well))
             share = max(weights.mean(), math.exp(wells[0].free_energy - well.free_energy))
-            matters = self._matters(share * np.abs(centres - well.centre).max() ** 2, variance)
-            if (matters or not has_tried_every_well) and not _is_covered(weights):
+            move = self._in_errors(share * np.abs(centres - well.centre).max() ** 2, variance)
+            if (move >= _MOVE_THAT_MATTERS or not has_tried_every_well) and not _is_covered(weights):
                 remedy = "take many more samples" if has_tried_every_well else "use HMC, which jumps between the wells"
                 self.problems.append(
                     f"The theory has a well near m = {well.centre:z.2f} that may matter, and too few configurations "
                     f"lie there: {remedy}."
                 )
-                return
+                return math.inf
+        return 0
 
-    def _matters(self, change: float, variance: float) -> bool:
-        return bool(change >= 2 * variance * math.sqrt(2 / self.effective_samples))
+    def _in_errors(self, change: float, variance: float) -> float:
+        """A change of a variance, over the error that this has without controls."""
+        return float(change / (variance * math.sqrt(2 / self.effective_samples))) if variance else math.inf
 
 
 def _is_covered(weights: Floats) -> bool:

@@ -44,9 +44,13 @@ def estimate(ensemble: Ensemble | FilePath, *, reweight_to: float | None = None,
         >>> result.reliable, 0.4 < result.observables["binder_cumulant"].value < 0.5
         (True, True)
     """
-    ensemble = as_ensemble(ensemble)
+    return analyse(as_ensemble(ensemble), reweight_to, with_curves)[0]
+
+
+def analyse(ensemble: Ensemble, reweight_to: float | None, with_curves: bool) -> tuple[Estimate, Averages | None]:
+    """The estimate and, unless the ensemble is in no state to be measured, the averages behind its numbers."""
     header, checks, shifted = ensemble.header, check_ensemble(ensemble), reweighted(ensemble, reweight_to)
-    drawn = None
+    mean = drawn = worth = None
     if is_lopsided(ensemble):
         ensemble, shifted = with_both_vacua(ensemble), with_both_vacua(shifted)
         checks.diagnostics["signs_randomised" if header.theory.is_symmetric else "vacua_reweighted"] = True
@@ -54,16 +58,18 @@ def estimate(ensemble: Ensemble | FilePath, *, reweight_to: float | None = None,
         _check_overlap(checks, ensemble, shifted.header.theory.coupling_value)
         checks.measure(mean := check_weighted(checks, shifted, is_reweighted=reweight_to is not None))
         if isinstance(header.sampler, ProposalRecord):  # other weights have no known normalisation
-            checks.values["free_energy_density"] = free_energy_density(shifted, header.sampler.log_weight_bias)
+            checks.values["free_energy_density"] = free_energy_density(shifted, mean, header.sampler.log_weight_bias)
+        worth = round(mean.worth(checks.values)) if mean.controls else None
         drawn = curves(mean) if with_curves else None
     reliable = not checks.problems
-    return Estimate(
+    result = Estimate(
         theory=shifted.header.theory,
         method=header.method,
         seed=header.seed,
         samples=len(ensemble),
         effective_samples=round(checks.effective_samples),
         ess=checks.effective_samples / len(ensemble),
+        equivalent_samples=worth,
         reliable=reliable,
         problems=checks.problems,
         diagnostics=checks.diagnostics | header.sampler.model_dump(exclude={"method"}),
@@ -72,6 +78,7 @@ def estimate(ensemble: Ensemble | FilePath, *, reweight_to: float | None = None,
         curves=drawn if reliable else None,
         unchecked_curves=None if reliable else drawn,
     )
+    return result, mean
 
 
 def check_ensemble(ensemble: Ensemble) -> Checks:
@@ -89,14 +96,14 @@ def check_ensemble(ensemble: Ensemble) -> Checks:
 
 def check_weighted(checks: Checks, ensemble: Ensemble, is_reweighted: bool) -> Averages:
     """Add to what `check_ensemble` found the checks that depend on the coupling, and give the averages."""
-    mean, share = Averages.of(ensemble), effective_share(ensemble.summary["log_weight"])
+    mean, share = Averages.of(ensemble, checks.controls), effective_share(ensemble.summary["log_weight"])
     unweighted = len(ensemble) if mean.independent else checks.effective_samples
     checks.effective_samples = share * unweighted
     if mean.independent or share < 1:
         remedy = f"sample nearer to that {mean.theory.coupling.symbol}" if is_reweighted else BETTER_MODEL
         check_weights(checks, mean.weights, unweighted, remedy)
-    checks.check_coverage(mean, has_tried_every_well=isinstance(ensemble.header.sampler, HmcRecord | MetropolisRecord))
-    return mean
+    has_tried_every_well = isinstance(ensemble.header.sampler, HmcRecord | MetropolisRecord)
+    return checks.check_coverage(mean, has_tried_every_well)
 
 
 def _check_overlap(checks: Checks, ensemble: Ensemble, value: float) -> None:

@@ -20,7 +20,7 @@ that the zero mode gives it."""
 
 def check_identities(checks: Checks, ensemble: Ensemble) -> None:
     """Note each identity's z among the diagnostics, and a problem if it is past the limit."""
-    mean, cause = Averages.of(ensemble), f"the ensemble is not yet the theory's: {checks.remedy}"
+    mean, cause = Averages.of(ensemble, checks.controls), f"the ensemble is not yet the theory's: {checks.remedy}"
     if ensemble.header.method == "imported":
         cause = (
             "the fields were made at other couplings or in another convention, lack their weights, or are not in "

@@ -51,14 +51,15 @@ def curves(mean: Averages) -> Curves:
         reach = np.abs(mean.images["magnetization"]).max(initial=reach, where=mean.image_shares > _NEGLIGIBLE_SHARE)
     edges, height = np.linspace(-reach, reach, _BINS + 1), _BINS / (2 * reach)
     bins = np.digitize(mean.summary["magnetization"], edges[1:-1])
-    image_bins = np.digitize(mean.images["magnetization"], edges[1:-1]) if mean.images else bins
+    image_bins = np.digitize(mean.images["magnetization"], edges[1:-1]) if mean.images else _BINS - 1 - bins
 
     def density(averages: Averages, shares: np.ndarray | float) -> list[Measured]:
         counts = ((1 - shares) * (bins == each) + shares * (image_bins == each) for each in range(_BINS))
         return [averages.measured(averages(height * each)) for each in counts]
 
     raw = density(mean.unweighted, 0.0)
-    reweighted = density(mean, mean.image_shares) if np.ptp(mean.weights) or mean.images else raw
+    shares = 0.5 if mean.controls and not mean.images else mean.image_shares  # controls know |m|, and not its sign
+    reweighted = density(mean, shares) if np.ptp(mean.weights) or mean.images else raw
     return Curves(
         two_point=[mean.measured(each) for each in two_point(mean)],
         histogram=Histogram(edges=edges.tolist(), raw=raw, reweighted=reweighted),

@@ -2,16 +2,11 @@
 
 import math
 
+from scorefield.analysis.averages import Averages
 from scorefield.analysis.chains import SHORTEST_SERIES
 from scorefield.analysis.checks import FEWEST_EFFECTIVE, Checks
-from scorefield.analysis.weights import (
-    effective_share,
-    error_allowance,
-    pareto_shape,
-    relative_weights,
-    tail_of,
-    upper_width,
-)
+from scorefield.analysis.controls import Controls, largest_offset
+from scorefield.analysis.weights import effective_share, pareto_shape, tail_of, upper_width
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import DrawRecord
 from scorefield.specs.results import Measured
@@ -20,6 +15,7 @@ LARGEST_PARETO_SHAPE = 0.7
 LARGEST_HARMLESS_TAIL = 1.5
 """Mean weight in the tail over the mean of all, below which a large k̂ only describes a ripple on equal weights."""
 _LARGEST_ADVICE = 1000
+_LARGEST_OFFSET = 6.0
 BETTER_MODEL = "train for longer, or run a Markov chain from the model"
 
 
@@ -35,6 +31,14 @@ def check_draws(ensemble: Ensemble) -> Checks:
         checks.problems.append(f"{samples} draws are too few for an error: take more samples.")
     else:
         checks.effective_samples = ess * samples
+    if checks.effective_samples >= FEWEST_EFFECTIVE and (controls := Controls.of(ensemble)):
+        if (offset := largest_offset(ensemble.summary["controls"])) > _LARGEST_OFFSET:
+            checks.problems.append(
+                f"The noise of the draws is {offset:.1f}σ from its known mean, so they are not a fair sample: use them "
+                "all, or choose among them by their numbers alone."
+            )
+        else:
+            checks.controls, checks.diagnostics["controls"] = controls, controls.count
     return checks
 
 
@@ -60,11 +64,9 @@ def check_weights(checks: Checks, weights: Floats, independent_samples: float, r
         )
 
 
-def free_energy_density(ensemble: Ensemble, bias: float) -> Measured:
+def free_energy_density(ensemble: Ensemble, mean: Averages, bias: float) -> Measured:
     """f = −ln⟨w⟩/V. For a nearly perfect model, the integrator and rounding are all of its error."""
     log_weights, volume = ensemble.summary["log_weight"], ensemble.header.theory.volume
-    weights = relative_weights(log_weights)
-    statistical = error_allowance(weights) * weights.std(ddof=1) / weights.mean() / math.sqrt(len(weights))
-    return Measured(
-        value=-(log_weights.max() + math.log(weights.mean())) / volume, error=math.hypot(statistical, bias) / volume
-    )
+    statistical = mean.fluctuations(mean.weights - 1).std(ddof=1) / math.sqrt(len(log_weights))
+    log_z = log_weights.max() + math.log(mean.mean_weight / mean.weights.max())
+    return Measured(value=-log_z / volume, error=math.hypot(statistical, bias) / volume)

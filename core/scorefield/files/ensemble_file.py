@@ -59,7 +59,7 @@ class EnsembleWriter:
     @disk_errors("the ensemble")
     def finish(self, header: EnsembleHeader, summary: Records) -> None:
         self._write(len(self._waiting))
-        for column, location in _columns(header.theory).items():
+        for column, location in _columns(header).items():
             self._file.create_dataset(location, data=summary[column], fletcher32=True)
         texts = {"theory": header.theory.model_dump_json(), "sampler": header.sampler.model_dump_json()}
         self._file.attrs.update(ENSEMBLE_FORMAT.stamp | texts, method=header.method)
@@ -205,7 +205,7 @@ def verify_ensemble(path: Path, name: str) -> Ensemble:
     """As `load_ensemble`, but reading every byte against its checksum. Messages call the file `name`."""
     with _open(path, name) as (file, header):
         summary, rows = _read_summary(file, header), _rows_per_chunk(header.theory)
-        if not all(np.isfinite(summary[column]).all() for column in _columns(header.theory)):
+        if not all(np.isfinite(summary[column]).all() for column in _columns(header)):
             raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
         for start in range(0, len(summary), rows):
             fields = read_part(file["fields"], slice(start, start + rows))
@@ -230,20 +230,20 @@ def _open(path: Path, name: str) -> Iterator[tuple[h5py.File, EnsembleHeader]]:
         header = EnsembleHeader(theory=theory, seed=seed, sampler=sampler, request=file.attrs.get("request"))
         if str(file.attrs["method"]) != header.method:
             raise DamageError("its method is not that of its sampler")
-        _check_layout(file, header.theory, name)
+        _check_layout(file, header, name)
         yield file, header
 
 
-def _check_layout(file: h5py.File, theory: LatticeTheory, name: str) -> None:
+def _check_layout(file: h5py.File, header: EnsembleHeader, name: str) -> None:
     """Every array has the shape that the theory implies, and lies in this file: HDF5 can point into others."""
     if file.visit_links(lambda link: not isinstance(file.get(link, getlink=True), h5py.HardLink) or None):
         raise InputError(f"{name} holds links, which an ensemble may not")
-    samples = len(file["fields"])
+    theory, samples = header.theory, len(file["fields"])
     if not 1 <= samples <= MAX_SAMPLES:
         raise InputError(f"{name} has {samples:,} configurations, and an ensemble has 1 to {MAX_SAMPLES:,}")
     if file_size(theory, samples) > BEST_COMPRESSION * file.id.get_filesize():
         raise InputError(f"{name} is damaged: it is too small to hold {samples:,} configurations")
-    shapes = {location: summary_dtype(theory)[column].shape for column, location in _columns(theory).items()}
+    shapes = {location: summary_dtype(theory)[column].shape for column, location in _columns(header).items()}
     for location, shape in ({"fields": theory.field_shape} | shapes).items():
         array = file[location]
         if not isinstance(array, h5py.Dataset) or array.shape != (samples, *shape):
@@ -270,19 +270,21 @@ def _checksum(file: h5py.File) -> int:
     return zlib.crc32(f"{file.attrs['theory']}{file.attrs['sampler']}".encode())
 
 
-def _columns(theory: LatticeTheory) -> dict[str, str]:
+def _columns(header: EnsembleHeader) -> dict[str, str]:
     """Where in the file each column of the summary lies."""
-    measured = {name: f"measurements/{name}" for name in (*theory.measurements, "two_point")}
-    return {"log_weight": "log_weight", "chain": "chain"} | measured
+    measured = {name: f"measurements/{name}" for name in (*header.theory.measurements, "two_point")}
+    return {name: name for name in ("log_weight", "chain", *["controls", "control_factor"] * header.has_controls)} | measured
 
 
 def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(None)) -> Records:
     theory, fields = header.theory, file["fields"]
     start, stop, _ = rows.indices(len(fields))
-    summary = np.empty(stop - start, summary_dtype(theory))
-    for column, location in _columns(theory).items():
+    summary = np.zeros(stop - start, summary_dtype(theory))
+    for column, location in _columns(header).items():
         summary[column] = read_part(file[location], rows)
     wiping.check_chains_and_weights(summary, header)
+    if header.has_controls:
+        wiping.check_controls(summary["controls"])
     wiping.check_measurements(summary, theory, fields, start)
     return summary
 

@@ -15,6 +15,8 @@ from scorefield.ensemble import Batch, Records, summary_dtype
 from scorefield.files.atomic import sync
 from scorefield.theories.base import LatticeTheory
 
+SEGMENT = ".segment"
+"""The suffix of a segment. It changes with the layout of the records, so that none of another release is read."""
 _SITES_PER_READ = 2**18
 _RESERVE_BYTES = 8 * 10**6
 """Left free, so that a database on the same disk can still record a job's failure."""
@@ -29,7 +31,7 @@ class Unfinished:
         self._rows_per_read = max(1, _SITES_PER_READ // theory.volume)
 
     def segment(self, start: int) -> Path:
-        return self.folder / f"{start}.records"
+        return self.folder / f"{start}{SEGMENT}"
 
     def pack(self, batch: Batch) -> Records:
         records = np.empty(len(batch), self._record)
@@ -41,7 +43,7 @@ class Unfinished:
         first = start
         if not self.segment(start).exists():
             first = max(
-                (int(segment.stem) for segment in self.folder.glob("*.records") if int(segment.stem) < start), default=0
+                (int(segment.stem) for segment in self.folder.glob(f"*{SEGMENT}") if int(segment.stem) < start), default=0
             )
         while start < stop:
             count, offset = min(stop - start, self._rows_per_read), (start - first) * self._record.itemsize
@@ -55,7 +57,7 @@ class Unfinished:
 
     def remove_progress(self) -> None:
         """Delete the checkpoint and then its segments, once a finished file has made them needless."""
-        for file in (self.checkpoint, *self.folder.glob("*.records")):
+        for file in (self.checkpoint, *self.folder.glob(f"*{SEGMENT}")):
             file.unlink(missing_ok=True)
 
     def remove(self) -> None:

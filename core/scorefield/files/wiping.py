@@ -37,6 +37,12 @@ def check_chains_and_weights(records: Records, header: EnsembleHeader) -> None:
         raise DamageError("some of its weights are wiped out")
 
 
+def check_controls(controls: NDArray[np.float32]) -> None:
+    """The second control is a continuous function of the noise, and as good as never 0."""
+    if not np.isfinite(controls).all() or np.count_nonzero(controls[:, 1] == 0) > 1:
+        raise DamageError("some of its controls are wiped out")
+
+
 def check_measurements(summary: Records, theory: LatticeTheory, fields: h5py.Dataset, start: int) -> None:
     """Measure again where a column has its first zero. The summary is that of the `fields` from `start` on."""
     for column in (*theory.measurements, "two_point"):

@@ -4,13 +4,9 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Generic, ParamSpec, TypeVar
 
-import numba
-
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-compiled = numba.njit(fastmath={"contract"}, nogil=True, error_model="numpy")
-"""Compiles a function on its first use, with no compiler on the machine. It then runs beside other threads."""
 
 
 class Kernel(Generic[Arguments, Result]):

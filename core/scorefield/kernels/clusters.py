@@ -2,13 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from scorefield.kernels.base import Kernel
+from scorefield.kernels.compiling import entry_point, inlined
 
 
 @Kernel
@@ -43,7 +43,7 @@ def _by_numba(fields: Tensor, costs: Tensor, neighbours: Tensor, coupling: float
     _flip(fields.numpy(), costs.numpy(), neighbours.numpy(), coupling, random)
 
 
-@numba.njit(nogil=True)
+@entry_point
 def _flip(
     fields: NDArray[np.float32],
     costs: NDArray[np.float32],
@@ -73,7 +73,7 @@ def _flip(
             field[site] = -field[site] if flipped[site] else field[site]
 
 
-@numba.njit(inline="always")
+@inlined
 def _root(parent: NDArray[np.int32], site: int) -> int:
     while parent[site] != site:
         parent[site] = parent[parent[site]]

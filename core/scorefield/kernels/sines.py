@@ -5,48 +5,54 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from scorefield.kernels.base import Kernel, compiled
+from scorefield.kernels.base import Kernel
+from scorefield.kernels.compiling import entry_point, inlined
+from scorefield.kernels.vectors import WIDE, Memory, Vector, load, negate_where_odd, store
 
-_HALF, _ONE, _FOUR, _OVER_PI = map(np.float32, (0.5, 1, 4, 1 / math.pi))
-_PI_HEAD, _PI_TAIL = np.float32(3.140625), np.float32(math.pi - 3.140625)
+_ROUNDING = 1.5 * 2**23
+"""Adding this rounds a float32 to a whole number, and leaves that in the last bits."""
+_PI_HEAD, _PI_TAIL = 3.140625, math.pi - 3.140625
 """The head has so few bits that its multiples are exact, for phases up to 10⁵."""
 
 
-def _fit(function: np.ufunc, first_power: int) -> tuple[np.float32, ...]:
-    """The next five terms of its series on [−π/2, π/2], by least squares at Chebyshev's points, highest power first."""
-    points, powers = math.pi / 2 * np.cos(np.linspace(0, math.pi, 201)), first_power + np.arange(10, 0, -2)
-    return tuple(np.linalg.lstsq(points[:, None] ** powers, function(points) - points**first_power)[0].astype("f4"))
+def _fit(function: np.ufunc, first_power: int, terms: int) -> tuple[float, ...]:
+    """The next terms of its series on [−π/2, π/2], by least squares at Chebyshev's points, highest power first."""
+    points, powers = math.pi / 2 * np.cos(np.linspace(0, math.pi, 201)), first_power + np.arange(2 * terms, 0, -2)
+    return tuple(np.linalg.lstsq(points[:, None] ** powers, function(points) - points**first_power)[0].tolist())
 
 
-_SINE, _COSINE = _fit(np.sin, 1), _fit(np.cos, 0)
+_SINE, _COSINE = _fit(np.sin, 1, 4), _fit(np.cos, 0, 5)
 
 
-@compiled
-def sine_and_cosine(phase: np.float32) -> tuple[np.float32, np.float32]:
-    """With no branch in it, a loop over this becomes vector instructions. It is right to 2·10⁻⁷."""
-    half_turns = np.rint(phase * _OVER_PI)
-    rest = phase - half_turns * _PI_HEAD - half_turns * _PI_TAIL
-    sign = _ONE - _FOUR * abs(_HALF * half_turns - np.rint(_HALF * half_turns))
-    square, sine, cosine = rest * rest, _SINE[0], _COSINE[0]
-    for term in range(1, 5):
-        sine, cosine = sine * square + _SINE[term], cosine * square + _COSINE[term]
-    return sign * (rest + rest * square * sine), sign * (_ONE + square * cosine)
+@inlined
+def sine_and_cosine(phases: Vector) -> tuple[Vector, Vector]:
+    """They are right to 2·10⁻⁷."""
+    bits = phases * (1 / math.pi) + _ROUNDING
+    half_turns = bits - _ROUNDING
+    rest = phases - half_turns * _PI_HEAD - half_turns * _PI_TAIL
+    square = rest * rest
+    sine = ((_SINE[0] * square + _SINE[1]) * square + _SINE[2]) * square + _SINE[3]
+    cosine = (((_COSINE[0] * square + _COSINE[1]) * square + _COSINE[2]) * square + _COSINE[3]) * square + _COSINE[4]
+    return negate_where_odd(rest + rest * square * sine, bits), negate_where_odd(1.0 + square * cosine, bits)
 
 
-@compiled
-def _fill(phases: NDArray[np.float32], sines: NDArray[np.float32], cosines: NDArray[np.float32]) -> None:
-    for index in range(len(phases)):
-        sines[index], cosines[index] = sine_and_cosine(phases[index])
+@entry_point
+def _fill(phases: Memory, sines: Memory, cosines: Memory) -> None:
+    """For at least one wide vector of phases. The last may overlap the one before."""
+    for start in range(0, len(phases), WIDE):
+        at = min(start, len(phases) - WIDE)
+        sine, cosine = sine_and_cosine(load(phases, at, WIDE))
+        store(sines, at, sine)
+        store(cosines, at, cosine)
 
 
 class _SinesAndCosines(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, phases: Tensor) -> tuple[Tensor, Tensor]:
         sines, cosines = phases.new_empty(phases.shape), phases.new_empty(phases.shape)
-        _fill(*(values.detach().reshape(-1).numpy() for values in (phases, sines, cosines)))
+        _fill(*(values.detach().contiguous().view(-1).numpy() for values in (phases, sines, cosines)))
         context.mark_non_differentiable(cosines)
         context.set_materialize_grads(False)
         context.save_for_backward(cosines)
@@ -64,7 +70,7 @@ def sines_and_cosines(phases: Tensor) -> tuple[Tensor, Tensor]:
     return phases.sin(), phases.detach().cos()
 
 
-@sines_and_cosines.back_end(lambda phases: phases.is_cpu and phases.dtype == torch.float32)
+@sines_and_cosines.back_end(lambda phases: phases.is_cpu and phases.dtype == torch.float32 and phases.numel() >= WIDE)
 def _by_numba(phases: Tensor) -> tuple[Tensor, Tensor]:
     both: tuple[Tensor, Tensor] = _SinesAndCosines.apply(phases)  # type: ignore[no-untyped-call]
     return both

@@ -1,21 +1,24 @@
 """The probability flow: an invertible map from noise to fields, whose density q is known exactly."""
 
 import math
-from functools import lru_cache, partial
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
 
 from scorefield.actions.symmetrised import Symmetrised
 from scorefield.errors import NumericalError
+from scorefield.kernels.coefficients import Coefficients
+from scorefield.kernels.flows import carry
+from scorefield.kernels.tableau import ONE_SLOPE
 from scorefield.models.score import Diffusion
 from scorefield.parts.grids import noise_grid
-from scorefield.parts.ode import ODE_SOLVERS, Equation
+from scorefield.parts.ode import ADAMS_MOULTON, ODE_SOLVERS, Equation
 from scorefield.parts.schedules import SCHEDULES
 from scorefield.runtime import map_batches
 from scorefield.specs.parts import Scheme
 
-_CACHED_SITES = 2**22
+_CACHED_SITES = 2**23
 """Bounds the memory of the coefficients that are kept from batch to batch, about 50 bytes a site and time."""
 
 
@@ -33,13 +36,11 @@ class Flow:
         self._sigmas = noise_grid(scheme, diffusion.action.gaussian_variances, *diffusion.flow_range, steps)
         self._scale = variances.sqrt()
         self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
-        velocity_at = lru_cache(max(2, _CACHED_SITES // lattice.volume))(
-            lambda sigma: diffusion.velocity(diffusion.variances.new_tensor([sigma]))
+        self._velocity_at = lru_cache(max(2, _CACHED_SITES // lattice.volume))(
+            lambda *sigmas: diffusion.velocity(diffusion.variances.new_tensor(sigmas))
         )
-        equation = Equation(
-            lambda sigma, point: velocity_at(sigma).with_divergence(point), variances, SCHEDULES[scheme.schedule]
-        )
-        self._solve = partial(ODE_SOLVERS[scheme.solver], equation)
+        self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]
+        self._tableau = cache(lambda *sigmas: ADAMS_MOULTON.tableau(self._schedule, sigmas))
 
     @torch.no_grad()
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,7 +82,19 @@ class Flow:
         return -noise.double().square().sum(self.lattice.axes) / 2 - self._log_normalisation
 
     def _integrate(self, modes: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
-        batches = map_batches(
-            lambda batch: self._solve(batch[None], sigmas), modes.split(self.diffusion.flow_batch_size), modes.device
-        )
-        return torch.cat([end for end, _ in batches], 1)[0], torch.cat([change for _, change in batches], 1)[0]
+        """The default method goes in one piece, unless the coefficients of all its stages would fill the memory."""
+        is_plain = self._solver is ADAMS_MOULTON and self._schedule.preserves_variance
+        is_small = len(sigmas) * self.lattice.volume <= _CACHED_SITES
+        if is_plain and is_small and self.diffusion.architecture.network == "spectral":
+            change, log_determinant = carry(self._velocity_at(*sigmas), self._tableau(*sigmas), modes)
+            return modes + change, log_determinant
+        equation = Equation(self._velocity, self.diffusion.variances.double(), self._schedule)
+        batches = modes[None].split(self.diffusion.flow_batch_size, 1)
+        ends = map_batches(lambda batch: self._solver(equation, batch, sigmas), batches, modes.device)
+        return torch.cat([end for end, _ in ends], 1)[0], torch.cat([change for _, change in ends], 1)[0]
+
+    def _velocity(self, sigma: float, point: Tensor) -> tuple[Tensor, Tensor]:
+        if not isinstance(network := self._velocity_at(sigma), Coefficients):
+            return network.with_divergence(point)  # type: ignore[no-any-return]
+        velocity, divergence = carry(network, ONE_SLOPE, point[0])
+        return velocity[None], divergence[None]

@@ -19,15 +19,15 @@ from torch import Tensor, nn
 
 from scorefield.analysis.weights import effective_share
 from scorefield.errors import NumericalError
+from scorefield.kernels.flows import carry_with_score
 from scorefield.memory import available_bytes
 from scorefield.models.fit import Fit
 from scorefield.models.learning_rate import RateSchedule
 from scorefield.models.model import Model
 from scorefield.models.prior import TwoHumps
 from scorefield.models.score import Diffusion, copy_parameters
-from scorefield.models.spectral import Activations, Coefficients
 from scorefield.parts.grids import noise_grid
-from scorefield.parts.ode import ODE_SOLVERS, ZERO, Equation, Velocity
+from scorefield.parts.ode import ADAMS_MOULTON
 from scorefield.parts.schedules import SCHEDULES
 from scorefield.runtime import State
 from scorefield.specs.parts import Scheme
@@ -127,28 +127,19 @@ class Polishing(Fit):
         """From noise (N, *shape): the flow's whitened end, with its graph; −∇ ln w there; and ln w plus a constant."""
         model, lattice = self._model, self._lattice
         sigmas = noise_grid(_SCHEME, self._variances, *model.flow_range, steps)
-        coefficients = iter(model.velocity(model.variances.new_tensor(sigmas)).unbind())
-        visited: list[tuple[Coefficients, Activations]] = []
-
-        def velocity(_: float, point: Tensor) -> tuple[Tensor, Tensor]:
-            current = next(coefficients)
-            visited.append((current, current.activations(point)))
-            return current.value(point, visited[-1][1]), ZERO
-
-        def score_velocity(_: float, score: Tensor) -> tuple[Tensor, Tensor]:
-            current, activations = visited.pop(0)
-            return -current.pull_back(score, activations), current.divergence(activations)
-
-        start, zero_modes = noise[None].clone(), self._humps(lattice.zero_mode(noise))
+        tableau = ADAMS_MOULTON.tableau(SCHEDULES[_SCHEME.schedule], sigmas)
+        start, zero_modes = noise.clone(), self._humps(lattice.zero_mode(noise))
         lattice.zero_mode(start).copy_(zero_modes)
-        end, _ = self._solve(velocity, start, sigmas)
         with torch.no_grad():
-            score, scale = -noise[None], model.variances.sqrt()
+            score, scale = -noise, model.variances.sqrt()
             lattice.zero_mode(score).copy_(self._humps.score(zero_modes))
-            score, log_determinant = self._solve(score_velocity, score, sigmas)
+        velocity = model.velocity(model.variances.new_tensor(sigmas))
+        change, score_change, log_determinant = carry_with_score(velocity, tableau, start, score)
+        end = start + change
+        with torch.no_grad():
             log_start = self._humps.log_density(zero_modes) - noise.double().flatten(1)[:, 1:].square().sum(1) / 2
-            log_weights = log_determinant[0] - log_start - model.action.of_modes(scale * end[0])
-            return end, (score + scale * model.action.mode_gradient(scale * end))[0], log_weights
+            log_weights = log_determinant - log_start - model.action.of_modes(scale * end)
+            return end, score + score_change + scale * model.action.mode_gradient(scale * end), log_weights
 
     def state(self) -> State:
         return super().state() | {
@@ -177,10 +168,6 @@ class Polishing(Fit):
             self._highest_steps = max(self._highest_steps, self.steps)
         elif error < _FORCE_ERRORS[0]:
             self.steps = max(math.ceil(self.steps / _STEP_FACTOR), self._fewest_steps)
-
-    def _solve(self, velocity: Velocity, start: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
-        equation = Equation(velocity, self._variances, SCHEDULES[_SCHEME.schedule])
-        return ODE_SOLVERS[_SCHEME.solver](equation, start, sigmas)
 
     def _close_round(self) -> None:
         log_weights, self._log_weights = self._log_weights, self._log_weights[:0]

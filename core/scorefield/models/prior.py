@@ -4,6 +4,7 @@ Self-consistent training is slow in one direction, the size of the magnetization
 is a function of the starting value |z_0| alone. Tilting the prior of z_0 by that function removes it.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -41,6 +42,15 @@ class ZeroModePrior(nn.Module):
         """u = f⁻¹(z_0) and ln f′(u), in float64."""
         normal, log_slope = _odd_interpolation(zero_modes.double(), self.knots, self.nodes)
         return normal, -log_slope
+
+    def quadrature(self, kinks: Tensor) -> tuple[Tensor, Tensor]:
+        """Points |z_0| and their shares, exact to rounding for a function that is a polynomial between those kinks."""
+        beyond = _REACH + _grid(_REACH, 1 / 8).to(self.nodes.device)
+        edges = torch.cat([self.nodes, beyond, self.inverse(kinks)[0]]).unique()
+        places, shares = (edges.new_tensor(each) for each in np.polynomial.legendre.leggauss(4))
+        normal = edges[:-1, None] + edges.diff()[:, None] * (1 + places) / 2
+        shares = edges.diff()[:, None] * shares * (-normal.square() / 2).exp()
+        return self(normal.flatten())[0], shares.flatten() / shares.sum()
 
     def become(self, humps: "TwoHumps") -> None:
         centres = _cell_centres().to(self.knots.device)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from scorefield.actions.base import Action
-from scorefield.kernels.site_layer import best_batch_size
+from scorefield.kernels.flows import fields_at_once
 from scorefield.models.prior import ZeroModePrior
 from scorefield.models.spectral import SpectralNetwork
 from scorefield.models.unet import UNet
@@ -18,6 +18,7 @@ from scorefield.specs.records import Architecture, Weights
 
 _SITES_PER_BATCH = {"spectral": {"cpu": 2**15, "cuda": 2**22}, "unet": {"cpu": 2**12, "cuda": 2**17}}
 """On a CPU the hidden layers should stay in cache; a GPU needs large batches to be busy."""
+_BATCHES_IN_A_LOOP = 4
 
 
 def architecture_for(action: Action, recipe: Recipe) -> Architecture:
@@ -39,7 +40,7 @@ class Diffusion(nn.Module):
     """The score network, its polished copy if it has one, and the zero mode's prior.
 
     Network and prior are odd, so `action` must be even: see `scorefield.actions.symmetrised`.
-    Either network maps noise levels to a function N of whitened modes, which has `with_divergence` and `scaled`.
+    Either network maps noise levels to a function N of whitened modes, which can be `scaled`.
     """
 
     def __init__(self, action: Action, architecture: Architecture, generator: torch.Generator) -> None:
@@ -102,12 +103,13 @@ class Diffusion(nn.Module):
         """How many fields to give the flow at once."""
         if self.architecture.network != "spectral":
             return self.batch_size
-        return best_batch_size(self.action.lattice, self.architecture.channels, self.batch_size)
+        at_once = fields_at_once(self.action.lattice)
+        return at_once * math.ceil(_BATCHES_IN_A_LOOP * self.batch_size / at_once) if at_once > 1 else self.batch_size
 
     def velocity(self, sigma: Tensor) -> Any:
         """The flow's dz/d ln σ at σ (T,), as a function of z like N."""
-        factor = self.preconditioning.velocity_factor(self.action.lattice.spread(sigma))
-        return self.flow_network(sigma.log()).scaled(factor.flatten(1))
+        on_shells = Preconditioning(self.architecture.preconditioning, self.network.variances)
+        return self.flow_network(sigma.log()).scaled(on_shells.velocity_factor(sigma[:, None]))
 
     def score(self, noised: Tensor, sigma: Tensor) -> Tensor:
         """s for noised modes x (T, B, *shape) at σ (T,)."""

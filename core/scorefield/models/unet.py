@@ -45,8 +45,8 @@ class ConditionedUNet:
         return value.detach(), divergence
 
     def scaled(self, factor: Tensor) -> "ConditionedUNet":
-        """factor_k · N_k, for a factor (T, V)."""
-        return replace(self, factor=self.factor * factor.unflatten(1, (1, *self.unet.lattice.shape)))
+        """factor_k · N_k, for a factor on each shell, (T, K)."""
+        return replace(self, factor=self.factor * factor[:, None, self.unet.lattice.shell])
 
 
 class UNet(nn.Module):

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scorefield.kernels.tableau import Tableau
 from scorefield.parts.grids import check_grid
 from scorefield.parts.schedules import SCHEDULES, Schedule
 from scorefield.specs.parts import Solver
@@ -57,9 +58,6 @@ class Equation:
     """G, in float64."""
     schedule: Schedule
 
-    def times(self, sigmas: Sequence[float]) -> list[float]:
-        return self.schedule.time(torch.tensor(sigmas, dtype=torch.float64)).tolist()
-
     def stretch(self, sigma: float, like: Tensor) -> Tensor | float:
         """y/z."""
         return 1.0 if self.schedule.preserves_variance else (self.variances + sigma**2).sqrt().to(like.dtype)
@@ -95,7 +93,7 @@ class InScheduleTime(OdeSolver):
 
     def _solve(self, equation: Equation, start: Tensor, sigmas: Sequence[float]) -> Carried:
         point = Carried(start * equation.stretch(sigmas[0], start), ZERO)
-        end, log_determinant = self._integrate(equation, point, equation.times(sigmas))
+        end, log_determinant = self._integrate(equation, point, _times(equation.schedule, sigmas))
         return Carried(end / equation.stretch(sigmas[-1], end), log_determinant)
 
     @abstractmethod
@@ -136,15 +134,26 @@ class AdamsMoulton(InScheduleTime):
 
     memory: int
 
+    def tableau(self, schedule: Schedule, sigmas: Sequence[float]) -> Tableau:
+        """The method for slopes dz/d ln σ at each of the σ, in a schedule that preserves the variance."""
+        check_grid(sigmas)
+        times = _times(schedule, sigmas)
+        return self._in_time(times).scaled(np.array([_sigma_and_rate(schedule, time)[1] for time in times]))
+
     def _integrate(self, equation: Equation, point: Carried, times: list[float]) -> Carried:
-        slopes = [equation.slope(times[0], point.value)]
-        for count, (earlier, later) in enumerate(pairwise(times), 1):
-            slopes = slopes[-self.memory :]
-            known = tuple(times[count - len(slopes) : count])
-            predicted = point.plus(slopes, _polynomial_weights(known, earlier, later))
-            slopes.append(equation.slope(later, predicted.value))
-            point = point.plus(slopes, _polynomial_weights((*known, later), earlier, later))
-        return point
+        change, integral = self._in_time(times).integrate(lambda at, y: equation.slope(times[at], y), point.value)
+        return Carried(point.value + change, integral)
+
+    def _in_time(self, times: list[float]) -> Tableau:
+        weights, recent = np.zeros(len(times)), np.zeros((len(times), self.memory))
+        for stage, (earlier, later) in enumerate(pairwise(times), 1):
+            known = np.arange(stage - 1, max(0, stage - self.memory) - 1, -1)
+            nodes = tuple(times[each] for each in known)
+            recent[stage, : len(known)] = weights[known] + _polynomial_weights(nodes, earlier, later)
+            weights[[stage, *known]] += _polynomial_weights((later, *nodes), earlier, later)
+        for age in range(min(self.memory, len(times))):
+            recent[1 + age :, age] -= weights[: -1 - age]
+        return Tableau(weights, recent)
 
 
 class ExponentialAdamsBashforth(OdeSolver):
@@ -172,14 +181,19 @@ def angle_and_turn(variances: Tensor, sigma: float, following: float) -> tuple[T
     return (sigma / width).atan(), ((following - sigma) * width / (variances + sigma * following)).atan()
 
 
+ADAMS_MOULTON = AdamsMoulton(order=3, memory=5)
 ODE_SOLVERS: dict[Solver, OdeSolver] = {
     "euler": RungeKutta(order=1, stages=((),), weights=(1,)),
     "heun": RungeKutta(order=2, stages=((), (1,)), weights=(0.5, 0.5)),
     "rk4": RungeKutta(order=4, stages=((), (0.5,), (0, 0.5), (0, 0, 1)), weights=(1 / 6, 1 / 3, 1 / 3, 1 / 6)),
     "ddim": Ddim(order=1, stages=((),), weights=(1,)),
     "adams-bashforth": ExponentialAdamsBashforth(order=2),
-    "adams-moulton": AdamsMoulton(order=3, memory=5),
+    "adams-moulton": ADAMS_MOULTON,
 }
+
+
+def _times(schedule: Schedule, sigmas: Sequence[float]) -> list[float]:
+    return schedule.time(torch.tensor(sigmas, dtype=torch.float64)).tolist()
 
 
 @lru_cache(2**12)

@@ -16,11 +16,11 @@ from safetensors import safe_open
 from scorefield.ensemble import Batch
 from scorefield.errors import InputError
 from scorefield.files.formats import Format
-from scorefield.files.unfinished import Unfinished, publish
+from scorefield.files.unfinished import SEGMENT, Unfinished, publish
 from scorefield.runs.base import Run
 from scorefield.runtime import State
 
-CHECKPOINT_FORMAT = Format("checkpoint", version=4, oldest=0)
+CHECKPOINT_FORMAT = Format("checkpoint", version=5, oldest=0)
 _TENSOR = "$tensor"
 
 
@@ -46,7 +46,7 @@ class Checkpoint:
             run.restore(state["run"])
             self.configurations, self._crc = state["configurations"], state["crc32"]
             return
-        for segment in list(self._workspace.folder.glob("*.records")):
+        for segment in list(self._workspace.folder.glob(f"*{SEGMENT}")):
             with suppress(FileNotFoundError):  # by way of `staging`, which a worker that has lost its job has not
                 segment.replace(self._staging / "stale").unlink()
 

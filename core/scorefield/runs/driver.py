@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from scorefield.analysis.controls import BYTES_PER_DRAW, Controls
 from scorefield.ensemble import Batch, Ensemble, summary_dtype
 from scorefield.files.ensemble_file import create_ensemble
 from scorefield.memory import check_fits
@@ -23,8 +24,8 @@ Product = Model | Ensemble | Estimate
 _SHARE_AT_RISK = 0.05
 _SECONDS_BETWEEN_CHECKPOINTS = (1.0, 30.0)
 """Within these bounds, a crash loses at most that share of the time spent so far."""
-_ANALYSIS_BYTES = 200
-"""What analysis needs for each configuration: the series of a few observables at once, and their transforms."""
+_ANALYSIS_BYTES = 200 + BYTES_PER_DRAW
+"""What analysis needs for each configuration: the series of a few observables, their transforms, and controls."""
 
 
 class Watcher:
@@ -108,6 +109,9 @@ def collect(run: Run[Any], batches: Iterable[Batch], file: Path | None = None, r
                 if writer:
                     writer.append(batch.fields)
             header = run.finish().model_copy(update={"request": request})
+            if header.has_controls:
+                controls = Controls.of(Ensemble(header, summary))
+                summary["control_factor"] = controls.factors if controls else 1
             if writer:
                 writer.finish(header, summary)
         return Ensemble(header, summary, file)

@@ -35,7 +35,7 @@ def training(settings: TrainSettings, inputs: Inputs) -> Training:
 def draws(settings: SampleSettings, inputs: Inputs) -> DrawRun:
     assert inputs.model
     scheme = inputs.model.scheme(settings)
-    choose_steps = partial(inputs.model.step_control.choose, scheme, settings.samples, settings.steps)
+    choose_steps = partial(inputs.model.step_control.choose, scheme, settings.samples, settings.steps, controlled=True)
     return DrawRun(DiffusionProposal(inputs.model, scheme, choose_steps), settings)
 
 

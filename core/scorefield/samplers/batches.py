@@ -16,9 +16,10 @@ def chain_batch(theory: LatticeTheory, fields: Tensor) -> Batch:
     return _batch(theory, fields, chain=torch.arange(len(fields)))
 
 
-def weighted_batch(theory: LatticeTheory, fields: Tensor, log_weights: Tensor) -> Batch:
-    """Measure independent draws, and keep their weights with them."""
-    return _batch(theory, fields, log_weight=log_weights, chain=torch.tensor(INDEPENDENT))
+def weighted_batch(theory: LatticeTheory, fields: Tensor, log_weights: Tensor, controls: Tensor | None) -> Batch:
+    """Measure independent draws, and keep their weights and any controls with them."""
+    known = {} if controls is None else {"controls": controls}
+    return _batch(theory, fields, log_weight=log_weights, chain=torch.tensor(INDEPENDENT), **known)
 
 
 def _batch(theory: LatticeTheory, fields: Tensor, **columns: Tensor) -> Batch:

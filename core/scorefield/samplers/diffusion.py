@@ -8,11 +8,12 @@ from functools import cached_property
 from torch import Tensor
 
 from scorefield.actions.symmetrised import Symmetrised
+from scorefield.models.controls import NoiseControls
 from scorefield.models.flow import Flow
 from scorefield.models.model import Model
 from scorefield.models.path import ReversePath
 from scorefield.models.step_control import Steps
-from scorefield.runtime import State, batches_at_once
+from scorefield.runtime import State
 from scorefield.samplers.proposal import Noise, Proposal
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import WEIGHTS, DrawRecord
@@ -36,6 +37,13 @@ class DiffusionProposal(Proposal):
             fields = action.choose_sides(fields, noise("side", ()))
         return fields, log_weights
 
+    def prepare(self) -> None:
+        _ = (self._flow, self._controls) if self._scheme.mode == "ode" else self._path
+
+    def controls(self, noise: Noise) -> Tensor | None:
+        """A path has too much noise of its own for those of its start to explain anything."""
+        return self._controls(noise("flow", self.theory.field_shape)) if self._scheme.mode == "ode" else None
+
     def log_density(self, fields: Tensor) -> Tensor:
         return self._flow.log_density_in_theory(fields)
 
@@ -47,14 +55,14 @@ class DiffusionProposal(Proposal):
             steps=self.steps.count,
             log_weight_bias=self.steps.bias,
             converged=self.steps.converged,
+            observable_bias=self.steps.observable_bias,
+            has_controls=self._scheme.mode == "ode",
             seconds=seconds,
         )
 
     @property
     def batch_size(self) -> int:
-        """A flow takes a batch for each thread."""
-        flows = self._diffusion.flow_batch_size * batches_at_once(self.device)
-        return flows if self._scheme.mode == "ode" else self._diffusion.batch_size
+        return self._diffusion.flow_batch_size if self._scheme.mode == "ode" else self._diffusion.batch_size
 
     @cached_property
     def steps(self) -> Steps:
@@ -69,6 +77,10 @@ class DiffusionProposal(Proposal):
     @cached_property
     def _flow(self) -> Flow:
         return Flow(self._diffusion, self.steps.count, self._scheme)
+
+    @cached_property
+    def _controls(self) -> NoiseControls:
+        return NoiseControls(self._diffusion)
 
     @cached_property
     def _path(self) -> ReversePath:

@@ -2,13 +2,13 @@
 
 import math
 import time
-from functools import partial
+from functools import cache
 
 import numpy as np
 import torch
 
 from scorefield.ensemble import Batch
-from scorefield.runtime import State, derive_seed, full_precision
+from scorefield.runtime import State, batches_at_once, derive_seed, full_precision, map_batches
 from scorefield.samplers.batches import weighted_batch
 from scorefield.samplers.proposal import Proposal
 from scorefield.specs.records import EnsembleHeader
@@ -33,7 +33,7 @@ def noise_for(name: str, seed: int, start: int, stop: int, purpose: str, shape: 
 
 
 class DrawRun:
-    """Each step draws, weighs and measures one batch."""
+    """Each step draws, weighs and measures one batch in each thread."""
 
     def __init__(self, proposal: Proposal, settings: Sized) -> None:
         self.theory, self.samples = proposal.theory, settings.samples
@@ -50,9 +50,11 @@ class DrawRun:
 
     @full_precision()
     def advance(self) -> Batch:
-        started, stop = time.perf_counter(), min(self._stored + self._proposal.batch_size, self.samples)
-        noise, device = partial(noise_for, self._proposal.name, self._seed, self._stored, stop), self._proposal.device
-        batch = weighted_batch(self.theory, *self._proposal.draw(lambda *asked: noise(*asked).to(device)))
+        started, size, device = time.perf_counter(), self._proposal.batch_size, self._proposal.device
+        starts = range(self._stored, stop := min(self._stored + size * batches_at_once(device), self.samples), size)
+        self._proposal.prepare()
+        parts = map_batches(lambda start: self._draw(start, min(start + size, stop)), starts, device)
+        batch = Batch(np.concatenate([part.fields for part in parts]), np.concatenate([part.summary for part in parts]))
         self._stored = stop
         self._seconds += time.perf_counter() - started
         return batch
@@ -66,3 +68,10 @@ class DrawRun:
 
     def finish(self) -> EnsembleHeader:
         return EnsembleHeader(theory=self.theory, seed=self._seed, sampler=self._proposal.record(self._seconds))
+
+    def _draw(self, start: int, stop: int) -> Batch:
+        @cache
+        def noise(purpose: str, shape: tuple[int, ...]) -> torch.Tensor:
+            return noise_for(self._proposal.name, self._seed, start, stop, purpose, shape).to(self._proposal.device)
+
+        return weighted_batch(self.theory, *self._proposal.draw(noise), self._proposal.controls(noise))

@@ -14,7 +14,8 @@ from scorefield.theories.base import LatticeTheory
 
 Noise = Callable[[str, tuple[int, ...]], Tensor]
 """For a purpose and a shape, standard normal float32 numbers (N, *shape) on the proposal's device: a row for each draw.
-Different purposes give independent numbers, and a proposal asks for each only once in a `draw`."""
+Different purposes give independent numbers, and a proposal asks for each only once in a `draw`. It gets the same
+numbers again in `controls`."""
 _SITES_PER_BATCH = 2**16
 
 
@@ -34,6 +35,13 @@ class Proposal(ABC):
 
         The mean of w·O must be Z⟨O⟩ for every observable O. With a normalised density q, that is w = e^(−S)/q.
         """
+
+    def prepare(self) -> None:  # noqa: B027 (most need nothing)
+        """Do what is left to do before the first `draw`. After this, several threads may call that at once."""
+
+    def controls(self, noise: Noise) -> Tensor | None:
+        """What `scorefield.models.controls` gives for the draws from that noise, if the proposal knows any such thing."""
+        return None
 
     @abstractmethod
     def record(self, seconds: float) -> ProposalRecord:

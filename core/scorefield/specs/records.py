@@ -163,6 +163,10 @@ class DrawRecord(ProposalRecord):
     steps: int
     converged: bool
     """Whether the bias came under its bound before the cap on steps."""
+    observable_bias: float = 0.0
+    """Bound on the integrator's bias of an observable, over its scatter from one configuration to the next."""
+    has_controls: bool = False
+    """Whether each draw is stored with functions of its noise, which serve as control variates."""
 
 
 SamplerRecord = HmcRecord | MetropolisRecord | ImportRecord | ProposalRecord
@@ -193,3 +197,7 @@ class EnsembleHeader(Spec):
     @property
     def method(self) -> str:
         return self.sampler.method
+
+    @property
+    def has_controls(self) -> bool:
+        return isinstance(self.sampler, DrawRecord) and self.sampler.has_controls

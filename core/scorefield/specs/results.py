@@ -72,6 +72,9 @@ class Estimate(Spec):
     effective_samples: int
     ess: float
     """`effective_samples / samples`, before the former is rounded."""
+    equivalent_samples: int | None = None
+    """With control variates, how many independent configurations would give errors as small: the fewest for any of
+    |m|, the susceptibilities and the Binder cumulant."""
     reliable: bool
     problems: list[str]
     diagnostics: Diagnostics

@@ -91,7 +91,7 @@ class JobHost(Host):
         if not (entry := self._models.get(model_id)).ready:
             if model.theory.volume <= _QUICK_PILOT_SITES and model.diffusion.default_weights == "flow":
                 # So that the first draws from it come at once.
-                model.step_control.choose(model.scheme(SampleSettings()), DEFAULT_SAMPLES)
+                model.step_control.choose(model.scheme(SampleSettings()), DEFAULT_SAMPLES, controlled=True)
             self._lease.update(self._models.rows, model_id, ready=True, training=model.training)
         self._models.workspace(entry).remove()
         return model

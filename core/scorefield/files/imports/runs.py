@@ -97,7 +97,7 @@ class Reader:
         theory, count, start = self._theory, layout.samples, 0
         if self._spool:
             check_room(self._opener.scratch, 4 * theory.volume * count)
-        summary, unfilled, filler = np.empty(count, summary_dtype(theory)), np.empty(count, bool), np.empty(count)
+        summary, unfilled, filler = np.zeros(count, summary_dtype(theory)), np.empty(count, bool), np.empty(count)
         prints = []
         for part in layout.read(array, theory.shape, self._opener.scratch):
             rows = slice(start, start + len(part))

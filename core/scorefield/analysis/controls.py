@@ -1,0 +1,83 @@
+"""Control variates: functions c of a draw's noise, whose means are exactly 0, take the scatter out of other means.
+
+The mean of y is that of y_i − β·c_i, where β is fitted by least squares to all draws but the i-th. So it has no bias,
+however few the draws. It is linear in y, and amounts to one factor on each draw, the same for every observable.
+"""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scorefield.ensemble import CONTROL_BANDS, CONTROLS, Ensemble, Floats
+
+_DRAWS_PER_CONTROL = 25
+_FEWEST_CONTROLS = 4
+_UNSEEN = 1e-6
+"""A combination of controls with less than this share of their variance in the draws is left out of the fit."""
+_HIGHEST_LEVERAGE = 0.99
+_ROWS_AT_ONCE = 2**12
+
+_SIGNED, _EVEN = 0, range(1, CONTROLS - CONTROL_BANDS)
+_BANDS = range(_EVEN.stop, CONTROLS)
+_PRODUCTS = [
+    *((each,) for each in (*_EVEN[:3], _SIGNED, _BANDS[-1], _EVEN[3], *_BANDS[:-1])),
+    *((band, _EVEN[0]) for band in (_BANDS[-1], *_BANDS[:-1])),
+    *((each,) for each in _EVEN[4:]),
+    *((band, _EVEN[1]) for band in (_BANDS[-1], *_BANDS[:4])),
+    *((band, _EVEN[2]) for band in (_BANDS[-1], _BANDS[0])),
+]
+"""The stored columns whose products are fitted, the most useful first. Bands are independent of the zero mode."""
+BYTES_PER_DRAW = 8 * (1 + len(_PRODUCTS))
+
+
+class Controls:
+    """The fit to one ensemble's controls.
+
+    Attributes:
+        factors: What each draw counts for in a mean, (N,). They average to 1, and a few may be negative.
+        count: How many controls are fitted.
+    """
+
+    def __init__(self, stored: NDArray[np.float32], count: int) -> None:
+        basis = np.ones((draws := len(stored), 1 + count), order="F")
+        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, draws, _ROWS_AT_ONCE)]
+        for part in parts:
+            columns = stored[part].T.astype(np.float64, order="C")
+            for number, product in enumerate(_PRODUCTS[:count], 1):
+                basis[part, number] = columns[list(product)].prod(0)
+        sizes, directions = np.linalg.eigh(basis.T @ basis)
+        whitening = directions[:, (seen := sizes > _UNSEEN * draws)] / np.sqrt(sizes[seen])
+        for part in parts:
+            basis[part, : seen.sum()] = basis[part] @ whitening
+        self._basis, self.count = basis[:, : seen.sum()], int(seen.sum()) - 1
+        self._unfitted = 1 - np.einsum("ij,ij->i", self._basis, self._basis).clip(max=_HIGHEST_LEVERAGE)
+
+        in_sample = draws * self._basis @ whitening[0]
+        correction = (1 - in_sample / draws) / self._unfitted
+        self.factors: Floats = in_sample + correction - self._fitted(correction)
+
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> Self | None:
+        """There are none for an ensemble that has stored none, or has too few draws to fit them."""
+        count = min(len(ensemble) // _DRAWS_PER_CONTROL, len(_PRODUCTS))
+        is_usable = ensemble.header.has_controls and count >= _FEWEST_CONTROLS
+        return cls(ensemble.summary["controls"], count) if is_usable else None
+
+    def fluctuations(self, values: Floats, kept: float) -> Floats:
+        """The share of each draw in the error of a mean, from what the fit to all other draws leaves of its value.
+
+        The share `kept` of what the fit explains counts as an error too: at 1, the error is about that of no controls.
+        """
+        fitted = self._fitted(values)
+        shares: Floats = self.factors * (values - fitted) / self._unfitted + kept * fitted
+        return shares - shares.mean()
+
+    def _fitted(self, values: Floats) -> Floats:
+        return self._basis @ (values @ self._basis)
+
+
+def largest_offset(stored: NDArray[np.float32]) -> float:
+    """How far from 0 the mean of any stored control is, in errors. Each has the variance 1, or is 0 throughout."""
+    means, squares = stored.mean(0, dtype=np.float64), np.einsum("ij,ij->j", stored, stored, dtype=np.float64)
+    return float(np.abs(means * len(stored) / np.sqrt(np.maximum(squares, len(stored)))).max())

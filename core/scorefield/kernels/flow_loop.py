@@ -1,0 +1,132 @@
+"""A whole flow as one compiled loop: forwards with its density, and backwards for the gradient of its end."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from scorefield.kernels.coefficients import Coefficients
+from scorefield.kernels.compiling import compiled, entry_point
+from scorefield.kernels.hartley import plan_for
+from scorefield.kernels.network_loop import GRADIENTS, PULL_BACK, VALUE, Arrays, Layout, Loop, evaluate
+from scorefield.kernels.tableau import Tableau
+from scorefield.kernels.vectors import LANES, WIDE, Memory, aligned_zeros, load, store
+from scorefield.runtime import batches_at_once, map_batches
+
+_START, _CHANGE, _POINT, _SLOPES = range(4)
+"""The pairs of blocks that a flow keeps: each has the points, and then the covectors. The latest slopes take turns."""
+_NO_PATH = np.empty((0, 0, 0), np.float32)
+
+
+class CompiledFlow:
+    """Takes arrays (sides, N, V) of points and perhaps of covectors. A block's numbers depend on no other block."""
+
+    def __init__(self, coefficients: Coefficients, tableau: Tableau) -> None:
+        lattice, plan = coefficients.lattice, plan_for(coefficients.lattice)
+        assert plan
+        self._tableau, self._root_volume = tableau, np.float32(lattice.volume**0.5)
+        network = self._on_the_loops_scale([each.detach().contiguous().numpy() for each in coefficients.tensors])
+        layout = Layout.behind(2 * (_SLOPES + tableau.recent.shape[1]), plan, *network.weight_in.shape[1:])
+        self._loop = Loop(network, coefficients.gain.float().numpy(), lattice.shell.flatten().numpy(), plan, layout)
+        of_zero_mode = (coefficients.zero_slope.detach().double() * coefficients.zero_amplitude.detach()).sum(-1)
+        at_rest = lattice.volume * coefficients.gain.sum(-1) + coefficients.linear_divergence + of_zero_mode
+        self._integral_at_rest = float(at_rest.numpy() @ tableau.weights)
+
+    def forward(self, start: Memory, path: Memory = _NO_PATH) -> tuple[Memory, NDArray[np.float64]]:
+        """The change of the points and their scores, and the integral of the divergence, (N,).
+
+        If `path` (blocks, T, V·LANES) is given, it gets the points of every stage.
+        """
+        change, integral = np.empty_like(start), np.full(start.shape[1], self._integral_at_rest)
+        task = VALUE if len(start) == 1 else PULL_BACK
+        self._in_threads(start.shape[1], lambda _: (task, start, change, integral, path, self._loop.network))
+        return change, integral
+
+    def backward(self, covectors: Memory, path: Memory) -> tuple[Memory, Arrays]:
+        """The gradients of covectors·change, for covectors (N, V): in the start, and in the coefficients."""
+        start, sums = np.stack([covectors] * 2), [Arrays(*map(np.zeros_like, self._loop.network)) for _ in path]
+        change, unused = np.empty_like(start), np.zeros(len(covectors))
+        self._in_threads(len(covectors), lambda block: (GRADIENTS, start, change, unused, path, sums[block]))
+        return change[1], self._on_the_loops_scale([sum(each) for each in zip(*sums, strict=True)])
+
+    def _in_threads(self, count: int, arguments: Callable[[int], tuple[Any, ...]]) -> None:
+        def run(blocks: NDArray[np.intp]) -> None:
+            work = aligned_zeros(self._loop.layout.end)
+            for block in blocks.tolist():
+                _flow(self._loop, self._tableau, work, block, *arguments(block))
+
+        blocks, cpu = np.arange(-(-count // LANES)), torch.device("cpu")
+        map_batches(run, np.array_split(blocks, min(len(blocks), batches_at_once(cpu))), cpu)
+
+    def _on_the_loops_scale(self, arrays: list[Any]) -> Arrays:
+        return Arrays(arrays[0] / self._root_volume, arrays[1] / self._root_volume, *arrays[2:])
+
+
+@entry_point
+def _flow(
+    loop: Loop,
+    tableau: Tableau,
+    work: Memory,
+    block: int,
+    task: int,
+    start: Memory,
+    change: Memory,
+    integral: NDArray[np.float64],
+    path: Memory,
+    gradients: Arrays,
+) -> None:
+    """One block of fields through all stages. Backwards, the covectors follow the transpose of the tableau."""
+    (weights, recent), size = tableau, loop.layout.size
+    (stages, memory), (sides, count, volume) = recent.shape, start.shape
+    rows, divergence = range(block * LANES, min(count, (block + 1) * LANES)), np.empty(LANES)
+    blocks, factors = np.empty(_POINT + memory, np.int64), np.empty(_POINT + memory, np.float32)
+
+    for at in range(2 * _POINT * size):
+        work[at] = 0
+    for side in range(sides):
+        for row in rows:
+            for site in range(volume):
+                work[side * size + site * LANES + row % LANES] = start[side, row, site]
+
+    point = 2 * _POINT * size
+    for step in range(stages):
+        stage = stages - 1 - step if task == GRADIENTS else step
+        slope, known = 2 * (_SLOPES + step % memory) * size, min(step, memory)
+        for side in range(task == GRADIENTS, sides):
+            sign = -1 if side and task == PULL_BACK else 1  # a score moves against its pull-back
+            blocks[0], blocks[1] = (2 * _START + side) * size, (2 * _CHANGE + side) * size
+            factors[0] = factors[1] = weights[stage] if task == GRADIENTS else 1
+            for age in range(known):
+                blocks[2 + age] = (2 * (_SLOPES + (step - 1 - age) % memory) + side) * size
+                factors[2 + age] = recent[stage + 1 + age, age] if task == GRADIENTS else sign * recent[stage, age]
+            _combine(work, point + side * size, blocks, factors, 2 + known, size)
+        for at in range(0, volume * LANES if len(path) else 0, LANES):
+            if task == GRADIENTS:
+                store(work, point + at, load(path, (block * stages + stage) * volume * LANES + at, LANES))
+            else:
+                store(path, (block * stages + stage) * volume * LANES + at, load(work, point + at, LANES))
+        evaluate(loop, stage, task, work, point, slope, divergence, gradients)
+        for side in range(task == GRADIENTS, sides):
+            blocks[0], blocks[1], factors[0] = (2 * _CHANGE + side) * size, slope + side * size, 1
+            factors[1] = 1 if task == GRADIENTS else -weights[stage] if side else weights[stage]
+            _combine(work, blocks[0], blocks, factors, 2, size)
+        for row in rows:
+            integral[row] += weights[stage] * divergence[row % LANES]
+
+    for side in range(sides):
+        for row in rows:
+            for site in range(volume):
+                change[side, row, site] = work[(2 * _CHANGE + side) * size + site * LANES + row % LANES]
+
+
+@compiled
+def _combine(work: Memory, target: int, blocks: NDArray[np.int64], factors: Memory, count: int, size: int) -> None:
+    """Write a linear combination of the first `count` blocks."""
+    for at in range(0, size, WIDE):
+        combined = factors[0] * load(work, blocks[0] + at, WIDE)
+        for term in range(1, count):
+            combined += factors[term] * load(work, blocks[term] + at, WIDE)
+        store(work, target + at, combined)

@@ -1,0 +1,245 @@
+"""`Coefficients` at one noise level as a compiled loop, on LANES fields at once.
+
+By torch, the hidden units of a batch fill megabytes that are allocated, written and read again at every step. Here
+they never leave the first-level cache. All blocks lie in one flat array, and are named by where they start.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scorefield.kernels.compiling import compiled, inlined
+from scorefield.kernels.hartley import Plan, transform
+from scorefield.kernels.sines import sine_and_cosine
+from scorefield.kernels.vectors import LANES, WIDE, Memory, Vector, load, quarters, store, total, zeros
+
+VALUE, PULL_BACK, GRADIENTS = range(3)
+"""What `evaluate` gives: N and ∇·N; those and the gradient in z of covector·N + ∇·N; or all gradients of covector·N."""
+_SUMMED_IN_SINGLE = 32 * WIDE
+"""How much of a block adds to the divergence before that goes on in float64."""
+
+
+class Arrays(NamedTuple):
+    """The tensors of `Coefficients`, or their gradients. Both of the channels' filters have a factor 1/√V."""
+
+    filter_in: NDArray[np.float32]
+    filter_out: NDArray[np.float32]
+    filter_linear: NDArray[np.float32]
+    weight_in: NDArray[np.float32]
+    weight_out: NDArray[np.float32]
+    zero_slope: NDArray[np.float32]
+    zero_amplitude: NDArray[np.float32]
+
+
+class Layout(NamedTuple):
+    """Where things lie in the loop's memory. Up to a whole number of wide vectors, blocks are padded with zeros."""
+
+    size: int
+    """From one block to the next."""
+    channels: int
+    """The blocks of h, and then those of the filtered covector."""
+    units: int
+    """For each unit a wide vector of its sines, and then one of what is pulled back through it."""
+    sums: int
+    """A narrow vector for the gradient of each of W₁ and W₂."""
+    spare: int
+    end: int
+
+    @classmethod
+    def behind(cls, blocks: int, plan: Plan, units: int, channels: int) -> "Layout":
+        """The layout behind that many blocks of the caller's. Its odd distances spread the blocks over the cache."""
+        size = (-(-plan.volume * LANES // WIDE) | 1) * WIDE
+        sums = (first_unit := (blocks + 2 * channels) * size) + 2 * units * WIDE
+        spare = sums + 2 * units * channels * LANES
+        return cls(size, blocks * size, first_unit, sums, spare, spare + plan.spare)
+
+
+class Loop(NamedTuple):
+    """All that stays the same during a flow."""
+
+    network: Arrays
+    gain: NDArray[np.float32]
+    shell: NDArray[np.int64]
+    plan: Plan
+    layout: Layout
+
+
+@compiled
+def evaluate(
+    loop: Loop,
+    stage: int,
+    task: int,
+    work: Memory,
+    point: int,
+    result: int,
+    divergence: NDArray[np.float64],
+    gradients: Arrays,
+) -> None:
+    """From z in the block `point` and a covector in the next, write N into `result`, and the pull-back into the next.
+
+    `divergence` (LANES,) gets ∇·N less its value at z = 0, and the `gradients` at this stage are added to.
+    """
+    network, _, shell, plan, layout = loop
+    size, count = layout.size, network.filter_in.shape[1]
+    sides = 1 if task == VALUE else 2
+    for side in range(sides):
+        filters = network.filter_out if side else network.filter_in
+        for channel in range(count):
+            block = layout.channels + (side * count + channel) * size
+            _filter(filters[stage, channel], shell, work, point + side * size, block, False)
+            transform(plan, work, block, layout.spare)
+    _site_layer(loop, stage, task, work, divergence, gradients)
+    for side in range(sides):
+        filters, slopes = (network.filter_in, gradients.filter_in) if side else (network.filter_out, gradients.filter_out)
+        _filter(network.filter_linear[stage], shell, work, point + side * size, result + side * size, False)
+        for channel in range(count):
+            block = layout.channels + (side * count + channel) * size
+            transform(plan, work, block, layout.spare)
+            _filter(filters[stage, channel], shell, work, block, result + side * size, True)
+            if task == GRADIENTS:
+                _add_products(slopes[stage, channel], shell, work, block, point + (1 - side) * size)
+    if task == GRADIENTS:
+        _add_products(gradients.filter_linear[stage], shell, work, point, point + size)
+    _zero_mode(loop, stage, task, work, point, result, divergence, gradients)
+
+
+@compiled
+def _filter(factors: Memory, shell: NDArray[np.int64], work: Memory, source: int, target: int, add: bool) -> None:
+    """Write or add to one block the product of another with a factor for each shell."""
+    for mode in range(len(shell)):
+        before = load(work, target + mode * LANES, LANES) if add else zeros(LANES)
+        factor = factors[np.uintp(shell[mode])]
+        store(work, target + mode * LANES, before + factor * load(work, source + mode * LANES, LANES))
+
+
+@compiled
+def _add_products(sums: Memory, shell: NDArray[np.int64], work: Memory, first: int, second: int) -> None:
+    for mode in range(len(shell)):
+        products = load(work, first + mode * LANES, LANES) * load(work, second + mode * LANES, LANES)
+        sums[np.uintp(shell[mode])] += total(products)
+
+
+@compiled
+def _site_layer(
+    loop: Loop, stage: int, task: int, work: Memory, divergence: NDArray[np.float64], gradients: Arrays
+) -> None:
+    """Replace h by W₂ sin(W₁h), and the filtered covector by its pull-back."""
+    weight_in, weight_out, gain = loop.network.weight_in[stage], loop.network.weight_out[stage], loop.gain[stage]
+    (units, channels), (size, first, sines, sums, spare, _) = weight_in.shape, loop.layout
+    pulled, second = sines + units * WIDE, first + channels * size
+    for at in range(sums, spare if task == GRADIENTS else sums, LANES):
+        store(work, at, zeros(LANES))
+    for lane in range(LANES):
+        divergence[lane] = 0
+    for start in range(0, len(loop.shell) * LANES, _SUMMED_IN_SINGLE):
+        trace = zeros(WIDE)
+        for at in range(start, min(start + _SUMMED_IN_SINGLE, len(loop.shell) * LANES), WIDE):
+            for unit in range(units):
+                store(work, sines + unit * WIDE, _into_unit(weight_in, unit, work, first + at, size))
+            for unit in range(units):
+                sine, cosine = sine_and_cosine(load(work, sines + unit * WIDE, WIDE))
+                store(work, sines + unit * WIDE, sine)
+                trace += gain[unit] * (cosine - 1.0)
+                if task != VALUE:
+                    through = cosine * _into_unit(weight_out, unit, work, second + at, size)
+                    store(work, pulled + unit * WIDE, through - gain[unit] * sine if task == PULL_BACK else through)
+            if task == GRADIENTS:
+                _add_outer_products(work, sums, pulled, units, first + at, channels, size)
+                _add_outer_products(work, sums + units * channels * LANES, sines, units, second + at, channels, size)
+            _out_of_units(weight_out, work, sines, first + at, size)
+            if task != VALUE:
+                _out_of_units(weight_in, work, pulled, second + at, size)
+        _add_lanes(divergence, _folded(trace), work, spare)
+    for unit in range(units if task == GRADIENTS else 0):
+        for channel in range(channels):
+            at = sums + (unit * channels + channel) * LANES
+            gradients.weight_in[stage, unit, channel] += total(load(work, at, LANES))
+            gradients.weight_out[stage, unit, channel] += total(load(work, at + units * channels * LANES, LANES))
+
+
+@inlined
+def _into_unit(weights: NDArray[np.float32], unit: int, work: Memory, first: int, size: int) -> Vector:
+    mixed = zeros(WIDE)
+    for channel in range(weights.shape[1]):
+        mixed += weights[unit, channel] * load(work, first + channel * size, WIDE)
+    return mixed
+
+
+@inlined
+def _out_of_units(weights: NDArray[np.float32], work: Memory, units: int, first: int, size: int) -> None:
+    """Two channels at a time, which share their loads. With an odd number, the last is done twice."""
+    for channel in range(0, weights.shape[1], 2):
+        other, one, two = min(channel + 1, weights.shape[1] - 1), zeros(WIDE), zeros(WIDE)
+        for unit in range(len(weights)):
+            values = load(work, units + unit * WIDE, WIDE)
+            one, two = one + weights[unit, channel] * values, two + weights[unit, other] * values
+        store(work, first + channel * size, one)
+        store(work, first + other * size, two)
+
+
+@inlined
+def _add_outer_products(work: Memory, sums: int, units: int, count: int, first: int, channels: int, size: int) -> None:
+    for channel in range(channels):
+        values = quarters(load(work, first + channel * size, WIDE))
+        for unit in range(count):
+            at = sums + (unit * channels + channel) * LANES
+            running = load(work, at, LANES)
+            for part in range(4):
+                running += values[part] * load(work, units + unit * WIDE + part * LANES, LANES)
+            store(work, at, running)
+
+
+@inlined
+def _folded(wide: Vector) -> Vector:
+    parts = quarters(wide)
+    return parts[0] + parts[1] + (parts[2] + parts[3])
+
+
+@inlined
+def _add_lanes(sums: NDArray[np.float64], values: Vector, work: Memory, spare: int) -> None:
+    store(work, spare, values)
+    for lane in range(LANES):
+        sums[lane] += work[spare + lane]
+
+
+@compiled
+def _zero_mode(
+    loop: Loop,
+    stage: int,
+    task: int,
+    work: Memory,
+    point: int,
+    result: int,
+    divergence: NDArray[np.float64],
+    gradients: Arrays,
+) -> None:
+    """Add the units a tanh(b z_0)."""
+    size, slopes, amplitudes = loop.layout.size, loop.network.zero_slope[stage], loop.network.zero_amplitude[stage]
+    modes, covector = load(work, point, LANES), load(work, point + (0 if task == VALUE else size), LANES)
+    value, pulled, trace = zeros(LANES), zeros(LANES), zeros(LANES)
+    for unit in range(len(slopes)):
+        slope, amplitude, tanh = slopes[unit], amplitudes[unit], _tanh(slopes[unit] * modes)
+        derivative = amplitude * (1.0 - tanh * tanh)
+        value, trace = value + amplitude * tanh, trace - slope * amplitude * tanh * tanh
+        pulled += slope * derivative * (covector - 2 * slope * tanh if task == PULL_BACK else covector)
+        if task == GRADIENTS:
+            gradients.zero_amplitude[stage, unit] += total(covector * tanh)
+            gradients.zero_slope[stage, unit] += total(covector * derivative * modes)
+    store(work, result, load(work, result, LANES) + value)
+    if task != VALUE:
+        store(work, result + size, load(work, result + size, LANES) + pulled)
+    _add_lanes(divergence, trace, work, loop.layout.spare)
+
+
+@inlined
+def _tanh(values: Vector) -> Vector:
+    """Lambert's continued fraction at an eighth of the argument, and then tanh 2x = 2t/(1 + t²) three times."""
+    eighth = min(max(values, -9.0), 9.0) * 0.125
+    square, rest = eighth * eighth, zeros(LANES) + 11.0
+    for odd in range(9, 0, -2):
+        rest = odd + square / rest
+    tanh = eighth / rest
+    for _ in range(3):
+        tanh = (tanh + tanh) / (1.0 + tanh * tanh)
+    return tanh

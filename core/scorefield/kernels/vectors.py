@@ -1,0 +1,174 @@
+"""Vectors of float32 as values in compiled loops, with +, −, * and / on them and on numbers.
+
+LLVM maps each onto the registers that the processor has. So a loop is vector instructions by construction, however
+short it is and whatever its arrays may overlap. Nothing here checks a bound.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import NDArray
+
+Vector = Any
+"""The annotation of a vector."""
+Memory = NDArray[np.float32]
+"""A flat, contiguous array."""
+
+LANES = 16
+"""The width of a narrow vector, which fills a cache line."""
+WIDE = 4 * LANES
+"""The width of a wide one, whose four independent parts keep a processor's pipelines full."""
+
+_FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
+
+
+class _VectorType(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width, self.in_llvm = width, ir.VectorType(_FLOAT, width)
+        super().__init__(name=f"Vector{width}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _VectorType) -> None:
+        super().__init__(manager, kind, kind.in_llvm)
+
+
+def aligned_zeros(size: int) -> Memory:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    memory = np.zeros(size + LANES, np.float32)
+    return memory[-memory.ctypes.data // memory.itemsize % LANES :][:size]
+
+
+def _instruction(typer: Callable[..., Any]) -> Any:
+    """Turn a function from numba's types to a signature and its code into one that compiled loops can call."""
+    return intrinsic(prefer_literal=True)(typer)
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any) -> Any:
+    return builder.bitcast(builder.gep(context.make_array(kind)(context, builder, array).data, [at]), to.as_pointer())
+
+
+def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INDEX, len(lanes)), list(lanes)))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
+    """A vector as it is, and a number in every lane."""
+    if isinstance(kind, _VectorType):
+        return value
+    empty = ir.Constant(ir.VectorType(_FLOAT, 1), ir.Undefined)
+    single = builder.insert_element(empty, context.cast(builder, value, kind, types.float32), _INDEX(0))
+    return _pick(builder, single, single, [0] * width)
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any, **flags: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{values[-1].type.count}f32")
+    return builder.call(function, values, **flags)
+
+
+@_instruction
+def load(_: Any, array: Any, at: Any, width: Any) -> Any:
+    """The `width` numbers of a `Memory` from `at` on. The width must be a constant."""
+    vector = _VectorType(width.literal_value)
+
+    def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, array, *values[:2], vector.in_llvm), align=4)
+
+    return vector(array, types.intp, width), code
+
+
+@_instruction
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    """The inverse of `load`."""
+
+    def code(context: Any, builder: Any, _: Any, values: Any) -> None:
+        builder.store(values[2], _pointer(context, builder, array, *values[:2], vector.in_llvm), align=4)
+
+    return types.void(array, types.intp, vector), code
+
+
+@_instruction
+def zeros(_: Any, width: Any) -> Any:
+    """A vector of zeros. The width must be a constant."""
+    vector = _VectorType(width.literal_value)
+    return vector(width), lambda *_: ir.Constant(vector.in_llvm, None)
+
+
+@_instruction
+def join(_: Any, first: Any, second: Any) -> Any:
+    """Two vectors as one of twice the width."""
+    both = _VectorType(2 * first.width)
+    return both(first, second), lambda _, builder, __, values: _pick(builder, *values, range(both.width))
+
+
+@_instruction
+def quarters(_: Any, wide: Any) -> Any:
+    """The four narrow parts of a wide vector."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        parts = [_pick(builder, values[0], values[0], range(at, at + LANES)) for at in range(0, WIDE, LANES)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(_VectorType(LANES), 4)(wide), code
+
+
+@_instruction
+def total(_: Any, vector: Any) -> Any:
+    """The sum over the lanes."""
+
+    def code(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return _call(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0), values[0], fastmath=("reassoc", "nsz"))
+
+    return types.float32(vector), code
+
+
+@_instruction
+def negate_where_odd(_: Any, vector: Any, bits: Any) -> Any:
+    """The vector with the opposite sign in each lane where the last bit of `bits` is set."""
+
+    def code(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        whole = ir.VectorType(_INDEX, vector.width)
+        own, other = (builder.bitcast(value, whole) for value in values)
+        signs = builder.shl(other, ir.Constant(whole, [31] * vector.width))
+        return builder.bitcast(builder.xor(own, signs), vector.in_llvm)
+
+    return vector(vector, bits), code
+
+
+def _define(operations: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    """Let Python's operations work lane by lane, on two vectors or on one and a number."""
+
+    @_instruction
+    def apply(_: Any, first: Any, second: Any) -> Any:
+        vector = first if isinstance(first, _VectorType) else second
+
+        def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pairs = zip(values, signature.args, strict=True)
+            return emit(builder, *(_spread(context, builder, *pair, vector.width) for pair in pairs))
+
+        return vector(first, second), code
+
+    def on_vectors(first: Any, second: Any) -> Any:
+        return apply(first, second)
+
+    def choose(first: Any, second: Any) -> Any:
+        return on_vectors if isinstance(first, _VectorType) or isinstance(second, _VectorType) else None
+
+    for operation in operations:
+        overload(operation, jit_options={"forceinline": True})(choose)
+
+
+_define([operator.add, operator.iadd], lambda builder, *pair: builder.fadd(*pair, flags=["contract"]))
+_define([operator.sub, operator.isub], lambda builder, *pair: builder.fsub(*pair, flags=["contract"]))
+_define([operator.mul, operator.imul], lambda builder, *pair: builder.fmul(*pair, flags=["contract"]))
+_define([operator.truediv], lambda builder, *pair: builder.fdiv(*pair))
+_define([min], lambda builder, *pair: _call(builder, "minnum", pair[0].type, *pair))
+_define([max], lambda builder, *pair: _call(builder, "maxnum", pair[0].type, *pair))
