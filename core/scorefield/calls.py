@@ -17,11 +17,12 @@ from scorefield.specs.parts import Grid, ScheduleName, Solver
 from scorefield.specs.records import Weights
 from scorefield.specs.results import Estimate, OnProgress, Study
 from scorefield.specs.scan import Scan, ScanMethod
-from scorefield.specs.settings import DEFAULT_ERROR, DEFAULT_SAMPLES
+from scorefield.specs.settings import DEFAULT_ERROR, DEFAULT_SAMPLES, Observable
 from scorefield.theories.base import LatticeTheory
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 
+_NONE: Mapping[Any, float] = MappingProxyType({})
 _BESIDE_THE_SETTINGS = {
     "model": "A model, or the path of its file.",
     "ensemble": "The data of a `d-` target: an ensemble that has a file, or that file's path.",
@@ -73,6 +74,7 @@ def run_study(
     theory: LatticeTheory,
     samples: int = DEFAULT_SAMPLES,
     *,
+    until: Mapping[Observable, float] = _NONE,
     updates: int | None = None,
     max_seconds: float | None = None,
     ensemble: Ensemble | FilePath | None = None,
@@ -104,6 +106,7 @@ def run_study(
 def train(
     theory: LatticeTheory,
     *,
+    kappa: tuple[float, float] | None = None,
     updates: int | None = None,
     max_seconds: float | None = None,
     ensemble: Ensemble | FilePath | None = None,
@@ -135,6 +138,8 @@ def sample(
     model: Model | FilePath,
     samples: int = DEFAULT_SAMPLES,
     *,
+    until: Mapping[Observable, float] = _NONE,
+    kappa: float | None = None,
     weights: Weights | None = None,
     steps: int | None = None,
     solver: Solver | None = None,
@@ -167,6 +172,7 @@ def run_hmc(
     theory: LatticeTheory,
     samples: int = DEFAULT_SAMPLES,
     *,
+    until: Mapping[Observable, float] = _NONE,
     plain: bool = False,
     chains: int | None = None,
     thinning: int | None = None,
@@ -195,6 +201,7 @@ def run_chain(
     model: Model | FilePath,
     samples: int = DEFAULT_SAMPLES,
     *,
+    kappa: float | None = None,
     hmc: bool = True,
     chains: int | None = None,
     steps: int | None = None,
@@ -251,7 +258,7 @@ def run_scan(
     samples: int = DEFAULT_SAMPLES,
     *,
     external_field: float = 0.0,
-    terms: Mapping[int, float] = MappingProxyType({}),
+    terms: Mapping[int, float] = _NONE,
     method: ScanMethod = "hmc",
     dimensions: int = 2,
     points: int | None = None,
@@ -264,7 +271,7 @@ def run_scan(
     resume: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Scan:
-    """Find curves over a range of κ for each size, and their Binder crossings. The budgets are those of each run.
+    """Find curves over a range of κ for each size, and their Binder crossings. Each run and each training has the budget.
 
     `out` is a folder, for every ensemble and model, and for the result as JSON, CSV and a plot. With `resume`, the
     sizes are added to those of a finished scan there.

@@ -13,8 +13,9 @@ from scorefield.theories.base import LatticeTheory
 INDEPENDENT = -1
 """The chain number of an independent draw."""
 
-CONTROLS, CONTROL_BANDS = 18, 8
-"""How many `controls` a draw has, and how many of them, at the end, are independent of its zero mode."""
+EVEN_CONTROLS, BAND_CONTROLS = range(1, 10), range(10, 17)
+"""The columns of a draw's `controls` that `scorefield.models.controls` fills from its zero mode's size, and from bands."""
+SIGNED_CONTROL, SQUARE_CONTROL, CUBIC_CONTROL, QUARTIC_CONTROL, CONTROLS = 0, 17, 18, 19, 20
 
 _NAMING_CONFIGURATIONS = 32
 

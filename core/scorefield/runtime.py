@@ -1,10 +1,10 @@
 """Where and how tensor code runs: the device, the precision of products, and seeded generators."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -19,7 +19,8 @@ State = dict[str, Any]
 _SITES_PER_THREAD = 2**14
 _MOST_BATCHES_AT_ONCE = 8
 """More threads than this would only wait for the interpreter's lock."""
-_POOL_NAME = "scorefield-batches"
+_GRANTED_THREADS = ContextVar("granted_threads", default=0)
+"""How many threads batches may take while `threads_for` holds torch to fewer."""
 _Batch = TypeVar("_Batch")
 _Result = TypeVar("_Result")
 
@@ -69,16 +70,17 @@ def threads_for(sites: int) -> Iterator[None]:
     Idle threads gain nothing, and on a busy machine the others spend most of their time waiting for them.
     """
     previous = torch.get_num_threads()
+    token = _GRANTED_THREADS.set(_GRANTED_THREADS.get() or previous)
     torch.set_num_threads(min(previous, max(1, sites // _SITES_PER_THREAD)))
     try:
         yield
     finally:
         torch.set_num_threads(previous)
+        _GRANTED_THREADS.reset(token)
 
 
 def batches_at_once(device: torch.device) -> int:
-    is_free = device.type == "cpu" and not threading.current_thread().name.startswith(_POOL_NAME)
-    return min(torch.get_num_threads(), _MOST_BATCHES_AT_ONCE) if is_free else 1
+    return min(_GRANTED_THREADS.get() or torch.get_num_threads(), _MOST_BATCHES_AT_ONCE) if device.type == "cpu" else 1
 
 
 def map_batches(
@@ -98,7 +100,7 @@ def map_batches(
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """The pool is kept, since a new thread has to fault in all its memory again. A forked process needs its own."""
-    return ThreadPoolExecutor(threads, _POOL_NAME)
+    return ThreadPoolExecutor(threads, initializer=_GRANTED_THREADS.set, initargs=(1,))
 
 
 @contextmanager

@@ -141,8 +141,20 @@ class Client:
 
     def batches(self, ensemble_id: str, *, offset: int = 0, limit: int | None = None) -> Iterator[Records]:
         """Arrays of records with `field`, `log_weight` and `chain`, as they are made: each once, and in order."""
-        entry, path = self.ensemble(ensemble_id), _path("ensembles", ensemble_id) + "/configurations"
-        dtype, stop = configuration_dtype(entry.theory.field_shape), entry.samples if limit is None else offset + limit
+        entry, stop = self.ensemble(ensemble_id), math.inf if limit is None else offset + limit
+        while not entry.samples:  # a job with `until` has yet to find its size
+            end = int(min(stop, entry.available))
+            yield from self._batches(
+                entry, min(offset, end), end
+            )  # which, even if empty, is refused if the job has failed
+            if (offset := max(offset, end)) >= stop:
+                return
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+            entry = self.ensemble(ensemble_id)
+        yield from self._batches(entry, offset, int(min(stop, entry.samples)))
+
+    def _batches(self, entry: EnsembleEntry, offset: int, stop: int) -> Iterator[Records]:
+        dtype, path = configuration_dtype(entry.theory.field_shape), _path("ensembles", entry.id) + "/configurations"
         tries = _Tries(self)
         while True:
             with (

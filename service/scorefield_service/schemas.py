@@ -18,7 +18,7 @@ from scorefield.theories.registry import AnyTheory
 
 Id = Annotated[str, Field(min_length=1, max_length=100)]
 
-_ID_FIELDS: dict[Input, tuple[str, Any, Any]] = {
+ID_FIELDS: dict[Input, tuple[str, Any, Any]] = {
     "model": ("model_id", Id, Field(description="The model to draw from. If it is still training, the job waits.")),
     "ensemble": ("ensemble_id", Id | None, Field(None, description="The data of a `d-` target.")),
     "init": ("init_model_id", Id | None, Field(None, description="A model to start from, best of a nearby theory.")),
@@ -33,7 +33,7 @@ class JobSpec(Seeded):
     @property
     def input_ids(self) -> dict[Input, str]:
         """The id of the stored model or ensemble that the job reads, if there is one."""
-        return {name: each for name, (field, *_) in _ID_FIELDS.items() if (each := vars(self).get(field))}
+        return {name: each for name, (field, *_) in ID_FIELDS.items() if (each := vars(self).get(field))}
 
     @property
     def settings(self) -> Seeded:
@@ -60,7 +60,7 @@ class EstimateSpec(JobSpec):
 
 def _spec_of(kind: Kind) -> type[JobSpec]:
     """A kind's settings, with its name and the ids of its inputs. In JSON, only true and false are booleans."""
-    fields: dict[str, Any] = {_ID_FIELDS[name][0]: _ID_FIELDS[name][1:] for name in kind.reads}
+    fields: dict[str, Any] = {ID_FIELDS[name][0]: ID_FIELDS[name][1:] for name in kind.reads}
     fields |= {
         name: (StrictBool, Field(field.default, description=field.description))
         for name, field in kind.settings.model_fields.items()
@@ -141,6 +141,7 @@ class EnsembleEntry(Entry):
 
     method: str
     samples: int
+    """Its size. That is 0 until a job with `until` has made all of it."""
     available: int
     """How many of them can be streamed now."""
     estimate: Estimate | None = None

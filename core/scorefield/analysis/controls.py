@@ -4,12 +4,22 @@ The mean of y is that of y_i − β·c_i, where β is fitted by least squares to
 however few the draws. It is linear in y, and amounts to one factor on each draw, the same for every observable.
 """
 
+from itertools import product
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scorefield.ensemble import CONTROL_BANDS, CONTROLS, Ensemble, Floats
+from scorefield.ensemble import (
+    BAND_CONTROLS,
+    CUBIC_CONTROL,
+    EVEN_CONTROLS,
+    QUARTIC_CONTROL,
+    SIGNED_CONTROL,
+    SQUARE_CONTROL,
+    Ensemble,
+    Floats,
+)
 
 _DRAWS_PER_CONTROL = 25
 _FEWEST_CONTROLS = 4
@@ -18,16 +28,17 @@ _UNSEEN = 1e-6
 _HIGHEST_LEVERAGE = 0.99
 _ROWS_AT_ONCE = 2**12
 
-_SIGNED, _EVEN = 0, range(1, CONTROLS - CONTROL_BANDS)
-_BANDS = range(_EVEN.stop, CONTROLS)
+_EVEN, _BANDS = EVEN_CONTROLS, BAND_CONTROLS
+_MAIN = (SQUARE_CONTROL, CUBIC_CONTROL, _BANDS[0], QUARTIC_CONTROL, _BANDS[1])
 _PRODUCTS = [
-    *((each,) for each in (*_EVEN[:3], _SIGNED, _BANDS[-1], _EVEN[3], *_BANDS[:-1])),
-    *((band, _EVEN[0]) for band in (_BANDS[-1], *_BANDS[:-1])),
+    *((each,) for each in (*_EVEN[:4], SIGNED_CONTROL, *_MAIN, *_BANDS[2:])),
+    *product(_MAIN, _EVEN[:1]),
     *((each,) for each in _EVEN[4:]),
-    *((band, _EVEN[1]) for band in (_BANDS[-1], *_BANDS[:4])),
-    *((band, _EVEN[2]) for band in (_BANDS[-1], _BANDS[0])),
+    *product(_MAIN, _EVEN[1:2]),
+    *product(_BANDS[2:], _EVEN[:1]),
+    *product(_MAIN[:3], _EVEN[2:6]),
 ]
-"""The stored columns whose products are fitted, the most useful first. Bands are independent of the zero mode."""
+"""The stored columns whose products are fitted, the most useful first. The factors of each are uncorrelated."""
 BYTES_PER_DRAW = 8 * (1 + len(_PRODUCTS))
 
 
@@ -44,8 +55,8 @@ class Controls:
         parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, draws, _ROWS_AT_ONCE)]
         for part in parts:
             columns = stored[part].T.astype(np.float64, order="C")
-            for number, product in enumerate(_PRODUCTS[:count], 1):
-                basis[part, number] = columns[list(product)].prod(0)
+            for number, factors in enumerate(_PRODUCTS[:count], 1):
+                basis[part, number] = columns[list(factors)].prod(0)
         sizes, directions = np.linalg.eigh(basis.T @ basis)
         whitening = directions[:, (seen := sizes > _UNSEEN * draws)] / np.sqrt(sizes[seen])
         for part in parts:

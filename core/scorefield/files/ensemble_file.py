@@ -34,13 +34,13 @@ _OWN_ATTRIBUTES = ("format", "format_version", "scorefield_version", "theory", "
 
 
 class EnsembleWriter:
-    """Takes the fields in order, and then the rest."""
+    """Takes the fields in order, and then the rest. If their number is not given, their dataset grows."""
 
-    def __init__(self, file: h5py.File, theory: LatticeTheory, samples: int) -> None:
+    def __init__(self, file: h5py.File, theory: LatticeTheory, samples: int | None) -> None:
         self._file = file
-        chunk = (min(samples, _rows_per_chunk(theory)), *theory.field_shape)
+        shape, chunk = theory.field_shape, min(samples or MAX_SAMPLES, _rows_per_chunk(theory))
         self._fields = file.create_dataset(
-            "fields", (samples, *theory.field_shape), "<f4", chunks=chunk, fletcher32=True
+            "fields", (samples or 0, *shape), "<f4", chunks=(chunk, *shape), maxshape=(samples, *shape), fletcher32=True
         )
         self._waiting: NDArray[np.float32] = np.empty((0, *theory.field_shape), np.float32)
         self._written = 0
@@ -52,6 +52,8 @@ class EnsembleWriter:
 
     @disk_errors("the ensemble")
     def _write(self, count: int) -> None:
+        if self._written + count > len(self._fields):
+            self._fields.resize(self._written + count, 0)
         if count:
             self._fields[self._written : self._written + count] = self._waiting[:count]
             self._waiting, self._written = self._waiting[count:], self._written + count
@@ -87,7 +89,7 @@ def write_ensemble(path: FilePath, theory: LatticeTheory, samples: int, overwrit
 
 
 @contextmanager
-def create_ensemble(path: Path, theory: LatticeTheory, samples: int) -> Iterator[EnsembleWriter]:
+def create_ensemble(path: Path, theory: LatticeTheory, samples: int | None) -> Iterator[EnsembleWriter]:
     """Write an ensemble straight to a `path` that no one else uses."""
     # From the layout of HDF5 1.10 on, the file's own structure has checksums too. With a chunk cache,
     # a full disk would show only on closing a dataset, and HDF5 crashes after a failure there.
@@ -273,7 +275,9 @@ def _checksum(file: h5py.File) -> int:
 def _columns(header: EnsembleHeader) -> dict[str, str]:
     """Where in the file each column of the summary lies."""
     measured = {name: f"measurements/{name}" for name in (*header.theory.measurements, "two_point")}
-    return {name: name for name in ("log_weight", "chain", *["controls", "control_factor"] * header.has_controls)} | measured
+    return {
+        name: name for name in ("log_weight", "chain", *["controls", "control_factor"] * header.has_controls)
+    } | measured
 
 
 def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(None)) -> Records:

@@ -43,7 +43,8 @@ class Unfinished:
         first = start
         if not self.segment(start).exists():
             first = max(
-                (int(segment.stem) for segment in self.folder.glob(f"*{SEGMENT}") if int(segment.stem) < start), default=0
+                (int(segment.stem) for segment in self.folder.glob(f"*{SEGMENT}") if int(segment.stem) < start),
+                default=0,
             )
         while start < stop:
             count, offset = min(stop - start, self._rows_per_read), (start - first) * self._record.itemsize

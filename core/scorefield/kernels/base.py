@@ -8,7 +8,6 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-
 class Kernel(Generic[Arguments, Result]):
     """One function with several implementations. Callers call it, and never choose among them.
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.compiling import compiled, entry_point
@@ -25,7 +24,7 @@ class CompiledFlow:
     """Takes arrays (sides, N, V) of points and perhaps of covectors. A block's numbers depend on no other block."""
 
     def __init__(self, coefficients: Coefficients, tableau: Tableau) -> None:
-        lattice, plan = coefficients.lattice, plan_for(coefficients.lattice)
+        plan = plan_for((lattice := coefficients.lattice).shape, lattice.device)
         assert plan
         self._tableau, self._root_volume = tableau, np.float32(lattice.volume**0.5)
         network = self._on_the_loops_scale([each.detach().contiguous().numpy() for each in coefficients.tensors])

@@ -28,8 +28,8 @@ def carry(coefficients: Coefficients, tableau: Tableau, modes: Tensor) -> tuple[
         return stages[stage].value(point, activations), stages[stage].divergence(activations)
 
     batches = modes.split(len(modes) if modes.is_cuda else max(1, _SITES_IN_CACHE // coefficients.lattice.volume))
-    changes, integrals = zip(*map_batches(lambda each: tableau.integrate(slope, each[None]), batches, modes.device))
-    return torch.cat(changes, 1)[0], torch.cat(integrals, 1)[0]
+    found = map_batches(lambda batch: tableau.integrate(slope, batch[None]), batches, modes.device)
+    return torch.cat([change[0] for change, _ in found]), torch.cat([integral[0] for _, integral in found])
 
 
 @Kernel
@@ -55,13 +55,15 @@ def carry_with_score(
     return change[0], score_change[0], integral[0]
 
 
-def fields_at_once(lattice: Lattice) -> int:
+def fields_at_once(shape: tuple[int, ...], device: torch.device) -> int:
     """How many fields cost a thread no more than one does."""
-    return LANES if plan_for(lattice) else 1
+    return LANES if plan_for(shape, device) else 1
 
 
 def _loop_serves(coefficients: Coefficients, _: Tableau, modes: Tensor, *__: Tensor) -> object:
-    return modes.dtype == coefficients.filter_in.dtype == torch.float32 and plan_for(coefficients.lattice)
+    return modes.dtype == coefficients.filter_in.dtype == torch.float32 and plan_for(
+        coefficients.lattice.shape, modes.device
+    )
 
 
 def _as_rows(lattice: Lattice, *sides: Tensor) -> Any:

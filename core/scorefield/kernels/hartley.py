@@ -10,11 +10,11 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from scorefield.kernels.compiling import compiled, inlined
 from scorefield.kernels.vectors import LANES, WIDE, Memory, Vector, join, load, quarters, store
-from scorefield.lattice import Lattice
 
 _LARGEST_RADIX = 31
 _LARGEST_VOLUME = 2**16
@@ -40,9 +40,9 @@ class Plan(NamedTuple):
     """How much spare memory it needs: two lines, and a place for a difference that is not wanted."""
 
 
-def plan_for(lattice: Lattice) -> Plan | None:
+def plan_for(shape: tuple[int, ...], device: torch.device) -> Plan | None:
     """There is none where torch is faster: on CUDA, with a large prime factor, or where no cache holds a block."""
-    return _plan(lattice.shape) if lattice.device.type == "cpu" and lattice.volume <= _LARGEST_VOLUME else None
+    return _plan(shape) if device.type == "cpu" and math.prod(shape) <= _LARGEST_VOLUME else None
 
 
 @cache

@@ -91,7 +91,9 @@ def evaluate(
             transform(plan, work, block, layout.spare)
     _site_layer(loop, stage, task, work, divergence, gradients)
     for side in range(sides):
-        filters, slopes = (network.filter_in, gradients.filter_in) if side else (network.filter_out, gradients.filter_out)
+        filters, slopes = (
+            (network.filter_in, gradients.filter_in) if side else (network.filter_out, gradients.filter_out)
+        )
         _filter(network.filter_linear[stage], shell, work, point + side * size, result + side * size, False)
         for channel in range(count):
             block = layout.channels + (side * count + channel) * size

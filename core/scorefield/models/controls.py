@@ -9,18 +9,25 @@ import math
 import torch
 from torch import Tensor
 
-from scorefield.ensemble import CONTROL_BANDS, CONTROLS
+from scorefield.ensemble import BAND_CONTROLS, EVEN_CONTROLS
 from scorefield.models.score import Diffusion
 
-_POWERS = 4
-_KINKS = (0.5, 0.15, 0.85, 0.03, 0.97, 0.32, 0.68)[: CONTROLS - CONTROL_BANDS - 1 - _POWERS]
+_KINKS = (0.5, 0.15, 0.85, 0.03, 0.97)
 """The quantiles of |z_0| at which the functions after the powers bend."""
+_POWERS = len(EVEN_CONTROLS) - len(_KINKS)
+_SMOOTHING = 16
+"""ψ is the Gaussian's estimate of φ under noise of so many times the variance of the narrowest mode."""
 
 
 class NoiseControls:
-    """In order: z_0; orthonormal functions of |z_0|; Σ (z_k² − 1) over each band; and Σ G_k (z_k² − 1) over all.
+    """In order, and each scaled:
 
-    The first band is the lowest shell, and the others are evenly spaced in ln p̂². An empty one is 0.
+    - z_0, and orthonormal functions of |z_0|.
+    - Σ (z_k² − 1) over each band. The first is the lowest shell, and the others are evenly spaced in ln p̂².
+    - Σ G_k (z_k² − 1) over all modes but the zero mode.
+    - sign(z_0) Σ_x (ψ³ − 3ψ) and Σ_x (ψ⁴ − 6ψ² + 3), for a smooth field ψ of unit variance from those same modes.
+
+    One that a tiny lattice does not have is 0.
     """
 
     def __init__(self, diffusion: Diffusion) -> None:
@@ -36,18 +43,31 @@ class NoiseControls:
         is_further, band = shell > 1, torch.zeros_like(shell)
         if is_further.any():
             logs = (momenta[is_further] / momenta[is_further].min()).log()
-            band[is_further] = 1 + (logs * (CONTROL_BANDS - 2) / (logs.max() + 1e-6)).long()
-        weights = torch.nn.functional.one_hot(band, CONTROL_BANDS).double()
+            band[is_further] = 1 + (logs * (len(BAND_CONTROLS) - 1) / (logs.max() + 1e-6)).long()
+        weights = torch.nn.functional.one_hot(band, len(BAND_CONTROLS) + 1).double()
         weights[:, -1], weights[0] = diffusion.variances.flatten(), 0
         self._weights = torch.nn.functional.normalize(weights, dim=0) / math.sqrt(2)
+
+        smoothed = diffusion.variances.double().square() / (
+            diffusion.variances + _SMOOTHING * diffusion.variances.min()
+        )
+        self._lattice.zero_mode(smoothed).zero_()
+        self._filter = (spectrum := smoothed / smoothed.mean()).sqrt().to(diffusion.variances.dtype)
+        correlation = self._lattice.transform(spectrum) / math.sqrt(self._lattice.volume)
+        variances = torch.stack([math.factorial(power) * correlation.pow(power).sum() for power in (3, 4)])
+        self._hermite_scales = torch.where(variances > 1e-6, (self._lattice.volume * variances).rsqrt(), 0)
 
     def __call__(self, noise: Tensor) -> Tensor:
         """Standard normal modes (N, *shape) → (N, CONTROLS) in float64."""
         start = self._prior(self._lattice.zero_mode(noise))[0]
         centred = self._functions(start.abs()) - self._means
         even = torch.linalg.solve_triangular(self._triangle, centred, upper=True, left=False)
-        bands = (noise.flatten(1).double().square() - 1) @ self._weights
-        return torch.cat([start[:, None] / self._width, even, bands], 1)
+        bands = (noise.flatten(1).square() - 1).double() @ self._weights
+        sites = self._lattice.transform(noise * self._filter).flatten(1)
+        squares = sites.square()
+        cubic, quartic = (sites * (squares - 3)).sum(1) * start.sign(), (squares * (squares - 6) + 3).sum(1)
+        hermite = torch.stack([cubic, quartic], 1) * self._hermite_scales
+        return torch.cat([start[:, None] / self._width, even, bands, hermite], 1)
 
     def _functions(self, sizes: Tensor) -> Tensor:
         powers = (sizes - self._kinks[0])[:, None] ** torch.arange(1, 1 + _POWERS, device=sizes.device)

@@ -40,7 +40,7 @@ class Flow:
             lambda *sigmas: diffusion.velocity(diffusion.variances.new_tensor(sigmas))
         )
         self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]
-        self._tableau = cache(lambda *sigmas: ADAMS_MOULTON.tableau(self._schedule, sigmas))
+        self._stages = cache(lambda *sigmas: ADAMS_MOULTON.stages(self._schedule, sigmas))
 
     @torch.no_grad()
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,7 +86,8 @@ class Flow:
         is_plain = self._solver is ADAMS_MOULTON and self._schedule.preserves_variance
         is_small = len(sigmas) * self.lattice.volume <= _CACHED_SITES
         if is_plain and is_small and self.diffusion.architecture.network == "spectral":
-            change, log_determinant = carry(self._velocity_at(*sigmas), self._tableau(*sigmas), modes)
+            levels, tableau = self._stages(*sigmas)
+            change, log_determinant = carry(self._velocity_at(*levels), tableau, modes)
             return modes + change, log_determinant
         equation = Equation(self._velocity, self.diffusion.variances.double(), self._schedule)
         batches = modes[None].split(self.diffusion.flow_batch_size, 1)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 from scorefield.specs.records import StoppedBy
 
-_SUFFICIENT_ESS = 0.999
 _RAMP_UPDATES = 50
 _FEWEST_FOR_SUFFICIENT = 100
 _SHARE_OF_BUDGET = 0.9
@@ -19,8 +18,9 @@ _SHARE_OF_BUDGET = 0.9
 class RateSchedule:
     """The count of updates, and their total once that is fixed.
 
-    The total is `updates` if given; else what fits `max_seconds`, up to `most`; else what reaches an ESS of 99.9%, up
-    to `cap`. `peak_rate` gives the rate after so many updates, before it is ramped up and annealed.
+    The total is `updates` if given; else what fits `max_seconds`; else what reaches the `sufficient` ESS half way, up
+    to `cap`. In a fit that `is_bounded`, those two hold beside `max_seconds` too.
+    `peak_rate` gives the rate after so many updates, before it is ramped up and annealed.
     """
 
     def __init__(
@@ -29,7 +29,8 @@ class RateSchedule:
         updates: int | None,
         max_seconds: float | None,
         cap: int,
-        most: float = math.inf,
+        sufficient: float = 0.999,
+        is_bounded: bool = False,
     ) -> None:
         self.completed = 0
         self.total = updates
@@ -37,7 +38,7 @@ class RateSchedule:
         self.setbacks = 0
         """How often the fit has diverged and gone back. Each time halves the rate."""
         self._peak_rate, self._max_seconds = peak_rate, max_seconds
-        self._cap = cap if max_seconds is None else most
+        self._cap, self._sufficient = (cap, sufficient) if max_seconds is None or is_bounded else (math.inf, math.inf)
 
     @property
     def done(self) -> bool:
@@ -53,21 +54,22 @@ class RateSchedule:
         falling = 1.0 if self.total is None else min(1.0, 2 * (self.total - self.completed) / self.total)
         return self._peak_rate(self.completed) * rising * falling * 0.5**self.setbacks
 
-    def count_update(self, ess: float, seconds_if_half_way: float) -> None:
+    def count_update(self, ess: float, seconds_if_half_way: float, is_enough: bool = False) -> None:
         """Count one update, and decide whether it was the middle one.
 
         Args:
             ess: The latest ESS of the model's own draws.
             seconds_if_half_way: What all of training would take if this update were the middle one.
+            is_enough: Whether the caller wants no better model.
         """
         self.completed += 1
         if self.total is not None:
             return
         if 2 * self.completed >= self._cap:
-            self.total, self.stopped_by = 2 * self.completed, "cap"
+            self.total, self.stopped_by = int(self._cap), "cap"
         elif self._max_seconds is not None and seconds_if_half_way >= _SHARE_OF_BUDGET * self._max_seconds:
             self.total, self.stopped_by = 2 * self.completed, "max_seconds"
-        elif self._max_seconds is None and ess >= _SUFFICIENT_ESS and self.completed >= _FEWEST_FOR_SUFFICIENT:
+        elif is_enough or (ess >= self._sufficient and self.completed >= _FEWEST_FOR_SUFFICIENT):
             self.total, self.stopped_by = 2 * self.completed, "target"
 
     def expected_total(self, seconds_before: float, seconds_if_half_way: float) -> int:

@@ -32,6 +32,8 @@ _FIRST_PRIOR_FIT = 100
 _WARM_ROUNDS = 100
 _DATA_VARIANCE_BOUNDS = (0.25, 10.0)
 _SPECTRAL_CAP = 2400
+_ESS_FOR_POLISHING = 0.75
+"""From a model that is this good half way, polishing gains faster."""
 
 
 class Buffer(NamedTuple):
@@ -46,17 +48,18 @@ def data_variance(fields: Tensor, rounds_done: int) -> Tensor:
     return fields.var().clamp(*_DATA_VARIANCE_BOUNDS) if rounds_done >= _WARM_ROUNDS else fields.new_ones(())
 
 
-def matching_schedule(settings: TrainSettings) -> RateSchedule:
+def matching_schedule(settings: TrainSettings, most_before_polishing: int | None) -> RateSchedule:
     """The UNet starts from nothing, and needs more rounds to find a larger lattice's magnetization. On the smallest
     lattices it finds that early, and then gains from less noise.
+
+    With `most_before_polishing`, score matching may end sooner. Without, it takes all of the recipe's `score_updates`.
     """
     unet, volume = settings.network == "unet", settings.theory.volume
     rate = settings.learning_rate or (2e-3 if unet and volume <= 16 else 4e-3)
     if settings.polish:
-        most = settings.score_updates
-        return RateSchedule(
-            lambda _: rate, settings.updates and min(settings.updates, most), settings.max_seconds, most, most
-        )
+        most = min(most_before_polishing or settings.score_updates, settings.updates or settings.score_updates)
+        sufficient = _ESS_FOR_POLISHING if most_before_polishing else math.inf
+        return RateSchedule(lambda _: rate, None, settings.max_seconds, most, sufficient, is_bounded=True)
     cap = min(24_000, max(5000, 2000 * round(math.sqrt(volume) - 2))) if unet else _SPECTRAL_CAP
     return RateSchedule(lambda _: rate, settings.updates, settings.max_seconds, cap)
 
@@ -84,14 +87,19 @@ class ScoreMatching(Fit):
     """
 
     def __init__(
-        self, model: Diffusion, settings: TrainSettings, data: TrainingData | None, generator: torch.Generator
+        self,
+        model: Diffusion,
+        settings: TrainSettings,
+        data: TrainingData | None,
+        generator: torch.Generator,
+        rate_schedule: RateSchedule,
     ) -> None:
         self._model, self._settings, self._data, self._generator = model, settings, data, generator
         self._action = action = model.action
         self._learner = copy.deepcopy(model, {id(action): action, id(action.lattice): action.lattice})
-        self._learner.requires_grad_(True)
-        optimizer = torch.optim.Adam(self._learner.parameters(), betas=(0.9, 0.99), fused=True)
-        super().__init__(optimizer, matching_schedule(settings), action.lattice.device)
+        self._learner.network.requires_grad_(True)
+        optimizer = torch.optim.Adam(self._learner.network.parameters(), betas=(0.9, 0.99), fused=True)
+        super().__init__(optimizer, rate_schedule, action.lattice.device)
 
         volume, self.pairs = settings.theory.volume, _pairs(settings, settings.batch_size)
         self.sites_per_update = 2 * self.pairs * _NOISE_LEVELS * volume

@@ -1,8 +1,9 @@
 """A trained model, as users hold it."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,15 @@ from scorefield.models.step_control import StepControl
 from scorefield.runtime import Device, full_precision, resolve_device, seeded_generator
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import ModelHeader, TrainingRecord
-from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings
+from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings, check_coupling
 from scorefield.theories.base import LatticeTheory
+
+_POINTS_KEPT = 8
 
 
 @dataclass(frozen=True)
 class Model:
-    """A diffusion sampler for one theory, on one device, as `train` and `load_model` give it."""
+    """A diffusion sampler for one theory or a range of κ, on one device, as `train` and `load_model` give it."""
 
     header: ModelHeader
     diffusion: Diffusion
@@ -47,6 +50,15 @@ class Model:
     def device(self) -> torch.device:
         return self.diffusion.action.lattice.device
 
+    def at(self, kappa: float | None) -> "Model":
+        """The model at one κ of its range, with no more training. A model of one κ gives itself.
+
+        Raises:
+            InputError: If it does not serve that κ.
+        """
+        check_coupling(kappa, self.theory, self.training.kappa)
+        return self._at(kappa) if self.training.kappa else self
+
     @cached_property
     def step_control(self) -> StepControl:
         return StepControl(self.diffusion)
@@ -54,7 +66,7 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """16 hexadecimal digits that tell this model from any other. They are the same on any device."""
-        digest = hashlib.sha256(self.theory.model_dump_json().encode())
+        digest = hashlib.sha256(f"{self.theory.model_dump_json()}{self.training.kappa or ''}".encode())
         for _, array in sorted(self._arrays().items()):
             digest.update(array.tobytes())
         return digest.hexdigest()[:16]
@@ -74,13 +86,14 @@ class Model:
             ln q of each, (...).
 
         Raises:
-            InputError: If the fields have another shape.
+            InputError: If the fields have another shape, or the model has a range of κ: take it `at` one first.
             NumericalError: If the flow does not converge.
 
         Example:
             >>> scorefield.load_model("model.safetensors").log_density(numpy.zeros((3, 4, 4))).shape
             (3,)
         """
+        check_coupling(None, self.theory, self.training.kappa)
         shape, fields = self.theory.field_shape, np.array(fields, dtype=np.float64)
         if fields.shape[-len(shape) :] != shape or not fields.size:
             raise InputError(f"fields of shape {fields.shape} are not one or more of the model's lattice {shape}")
@@ -105,6 +118,18 @@ class Model:
     def to_bytes(self) -> bytes:
         """The content of the model's file."""
         return encode_model(self.header, self._arrays())
+
+    @cached_property
+    def _at(self) -> Callable[[float | None], "Model"]:
+        """The latest ones are kept, with their pilots."""
+
+        @lru_cache(_POINTS_KEPT)
+        def at(kappa: float) -> Model:
+            diffusion, training = self.diffusion.at(kappa), self.training.model_copy(update={"kappa": None})
+            own = {"theory": diffusion.action.theory, "architecture": diffusion.architecture, "training": training}
+            return Model(self.header.model_copy(update=own | {"request": None}), diffusion)
+
+        return at
 
     def _arrays(self) -> Arrays:
         return {name: tensor.numpy(force=True) for name, tensor in self.diffusion.state_dict().items()}

@@ -4,6 +4,8 @@ Self-consistent training is slow in one direction, the size of the magnetization
 is a function of the starting value |z_0| alone. Tilting the prior of z_0 by that function removes it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -43,6 +45,12 @@ class ZeroModePrior(nn.Module):
         normal, log_slope = _odd_interpolation(zero_modes.double(), self.knots, self.nodes)
         return normal, -log_slope
 
+    def adjust(self, normal: Tensor, log_weights: Tensor) -> None:
+        """As `refit`, for a prior that is good already. It keeps its form, and is only tilted by E[w | u]."""
+        nodes, tilt = _fit_log_mean(normal.double().abs().cpu(), log_weights.cpu())
+        tilted = _knots_for(_hats(centres := _cell_centres(), nodes) @ tilt - centres.square() / 2)
+        self.knots.copy_(self(tilted.to(self.knots.device))[0])
+
     def quadrature(self, kinks: Tensor) -> tuple[Tensor, Tensor]:
         """Points |z_0| and their shares, exact to rounding for a function that is a polynomial between those kinks."""
         beyond = _REACH + _grid(_REACH, 1 / 8).to(self.nodes.device)
@@ -61,7 +69,7 @@ class ZeroModePrior(nn.Module):
         quantiles = torch.special.ndtri(
             0.5 + (torch.arange(_QUANTILES, device=self.knots.device) + 0.5) / (2 * _QUANTILES)
         )
-        return TwoHumps(self(quantiles)[0].float(), noise_variance=0)
+        return TwoHumps.matching(self(quantiles)[0].float(), noise_variance=0)
 
     def refit(self, normal: Tensor, log_weights: Tensor, share: float = 1.0) -> None:
         """Move `share` of the way to the best prior, given draws that began at u = `normal`; both are (N,).
@@ -77,18 +85,20 @@ class ZeroModePrior(nn.Module):
         self.knots.lerp_(_knots_for(_hats(centres, nodes) @ tilt - centres.square() / 2).to(self.knots.device), share)
 
 
-class TwoHumps(nn.Module):
+class TwoHumps(NamedTuple):
     """z_0 = ±(centre + width·u): a smooth prior, which gradients can fit."""
 
-    def __init__(self, zero_modes: Tensor, noise_variance: float) -> None:
-        """Match the second and fourth moments of these zero modes (N,), with that much noise on top."""
-        super().__init__()
+    centre: Tensor
+    log_width: Tensor
+
+    @classmethod
+    def matching(cls, zero_modes: Tensor, noise_variance: float) -> "TwoHumps":
+        """With the second and fourth moments of these zero modes (N,), and that much noise on top."""
         second, fourth = zero_modes.square().mean(), zero_modes.pow(4).mean()
         centre = ((3 * second.square() - fourth) / 2).clamp(min=(second / 10).square()) ** 0.25
-        self.centre = nn.Parameter(centre[None])
-        self.log_width = nn.Parameter(((second - centre.square()).clamp(min=0) + noise_variance).log()[None] / 2)
+        return cls(centre, ((second - centre.square()).clamp(min=0) + noise_variance).log() / 2)
 
-    def forward(self, normal: Tensor) -> Tensor:
+    def draw(self, normal: Tensor) -> Tensor:
         return self.centre + self.log_width.exp() * normal
 
     def log_density(self, zero_modes: Tensor) -> Tensor:

@@ -2,14 +2,19 @@
 
 import copy
 import math
+from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from scorefield.actions.base import Action
+from scorefield.actions.registry import action_of
+from scorefield.actions.symmetrised import even_form
 from scorefield.kernels.flows import fields_at_once
-from scorefield.models.prior import ZeroModePrior
+from scorefield.models.prior import TwoHumps, ZeroModePrior
+from scorefield.models.span import Span
 from scorefield.models.spectral import SpectralNetwork
 from scorefield.models.unet import UNet
 from scorefield.parts.preconditioning import Preconditioning
@@ -21,7 +26,7 @@ _SITES_PER_BATCH = {"spectral": {"cpu": 2**15, "cuda": 2**22}, "unet": {"cpu": 2
 _BATCHES_IN_A_LOOP = 4
 
 
-def architecture_for(action: Action, recipe: Recipe) -> Architecture:
+def architecture_for(action: Action, recipe: Recipe, kappa: tuple[float, float] | None = None) -> Architecture:
     """The UNet knows nothing of the theory at first, so its noise must drown the vacuum too."""
     variances, theory = action.gaussian_variances, action.theory
     widest = 6 * math.sqrt(variances.max())
@@ -33,11 +38,12 @@ def architecture_for(action: Action, recipe: Recipe) -> Architecture:
         preconditioning=recipe.preconditioning,
         sigma_min=recipe.sigma_min or 0.1 * math.sqrt(variances.min()),
         sigma_max=recipe.sigma_max or widest,
+        kappa=kappa,
     )
 
 
 class Diffusion(nn.Module):
-    """The score network, its polished copy if it has one, and the zero mode's prior.
+    """The score network, the zero mode's prior, and perhaps a polished copy of the network and a `Span`.
 
     Network and prior are odd, so `action` must be even: see `scorefield.actions.symmetrised`.
     Either network maps noise levels to a function N of whitened modes, which can be `scaled`.
@@ -56,6 +62,9 @@ class Diffusion(nn.Module):
         self.polished: SpectralNetwork | UNet | None = None
         if architecture.polished_from:
             self.add_polished(architecture.polished_from)
+        self.span = None
+        if architecture.kappa and isinstance(self.network, SpectralNetwork):
+            self.span = Span(architecture.kappa, self.network)
 
     @classmethod
     def from_weights(cls, action: Action, architecture: Architecture, weights: dict[str, Tensor]) -> Self:
@@ -63,6 +72,26 @@ class Diffusion(nn.Module):
         model = cls(action, architecture, torch.Generator())
         model.load_state_dict(weights)
         return model.requires_grad_(False)
+
+    def at(self, coupling: float) -> "Diffusion":
+        """The ordinary model that a model of a range has at that coupling."""
+        assert self.span
+        theory, architecture = (
+            self.action.theory.at_coupling(coupling),
+            self.architecture.model_copy(update={"kappa": None}),
+        )
+        model = Diffusion(even_form(action_of(theory, self.action.lattice.device)), architecture, torch.Generator())
+        copy_parameters(self.network, model.requires_grad_(False).network)
+        model.prior.load_state_dict(self.prior.state_dict())
+        if self.polished:
+            copy_parameters(self.polished, model.flow_network)
+            model.flow_network.load_state_dict(self.span.biases(self.polished, coupling), strict=False)
+            model.prior.become(TwoHumps(*self.span.basis(coupling) @ self.span.humps))
+        return model
+
+    def across(self, points: int) -> list["Diffusion"]:
+        """The models at so many couplings across the range, or this one alone if it has none."""
+        return [self.at(each) for each in self.span.points(points)] if self.span else [self]
 
     def add_polished(self, start: float) -> None:
         """Give the flow a copy of the network, which is free to depart from the score, and let it start at that σ."""
@@ -103,13 +132,16 @@ class Diffusion(nn.Module):
         """How many fields to give the flow at once."""
         if self.architecture.network != "spectral":
             return self.batch_size
-        at_once = fields_at_once(self.action.lattice)
+        at_once = fields_at_once(self.action.lattice.shape, self.action.lattice.device)
         return at_once * math.ceil(_BATCHES_IN_A_LOOP * self.batch_size / at_once) if at_once > 1 else self.batch_size
 
-    def velocity(self, sigma: Tensor) -> Any:
-        """The flow's dz/d ln σ at σ (T,), as a function of z like N."""
-        on_shells = Preconditioning(self.architecture.preconditioning, self.network.variances)
-        return self.flow_network(sigma.log()).scaled(on_shells.velocity_factor(sigma[:, None]))
+    def velocity(self, sigma: Tensor, **replaced: Tensor) -> Any:
+        """The flow's dz/d ln σ at σ (T,), as a function of z like N. Tensors of its network may be `replaced`."""
+        on_shells = Preconditioning(
+            self.architecture.preconditioning, replaced.get("variances", self.network.variances)
+        )
+        network = partial(functional_call, self.flow_network, replaced) if replaced else self.flow_network
+        return network(sigma.log()).scaled(on_shells.velocity_factor(sigma[:, None]))
 
     def score(self, noised: Tensor, sigma: Tensor) -> Tensor:
         """s for noised modes x (T, B, *shape) at σ (T,)."""

@@ -19,6 +19,7 @@ from scorefield.specs.records import Architecture
 _SITES = {"flow": 2**18, "path": 2**12}
 _FEWEST_DRAWS, _MOST_DRAWS = 64, 1024
 _PATH_STEPS = 64
+_POINTS_OF_A_RANGE = 3
 _LIGHTEST_SHARE = 0.02
 _POOR = 1.0
 """A first model with a larger divergence is held against the untrained one, in case training has only done harm."""
@@ -52,7 +53,9 @@ class Selection:
         """Whether the model is the new best, and its divergence, which is infinite if its weights are not finite."""
         generator = seeded_generator(self._seed, "selection", self._action.lattice.device)
         try:
-            divergence = divergence_estimate(fresh_log_weights(model, self.draws, generator, _PATH_STEPS))
+            models = model.across(_POINTS_OF_A_RANGE)
+            found = (fresh_log_weights(each, self.draws, generator, _PATH_STEPS) for each in models)
+            divergence = sum(map(divergence_estimate, found)) / len(models)
         except NumericalError:
             divergence = math.inf
         if divergence > _POOR and not self.best and model is not self._untrained:

@@ -116,7 +116,10 @@ class StepControl:
 
     def _judge(self, scheme: Scheme, count: int, samples: int, controlled: bool) -> _Verdict:
         """A small pilot turns most counts down, and only a larger one may accept one."""
-        size, largest = self._fewest_draws, min(_LARGEST_PILOT_SHARE * samples, _LARGEST_PILOT_SITES / self._lattice.volume)
+        size, largest = (
+            self._fewest_draws,
+            min(_LARGEST_PILOT_SHARE * samples, _LARGEST_PILOT_SITES / self._lattice.volume),
+        )
         while True:
             verdict = self._verdict(scheme, count, samples, size, controlled)
             if size < self._draws and (verdict.is_open or verdict.excess_with_controls <= 1):
@@ -130,18 +133,23 @@ class StepControl:
         """Each bias may be a quarter of its statistical error, or what rounding leaves.
 
         That error is √((1/ESS − 1)/N) for ln Z, and 1/√(N·ESS) times its scatter for an observable. Controls can bring
-        the latter down to the former. The default scheme is held against twice its steps, by Richardson's rule.
-        Another is not held against itself: on a poor grid, n and 2n steps can both leap over the flow.
+        the latter down to about twice the former. The default scheme is held against twice its steps, by
+        Richardson's rule. Another is not held against itself: on a poor grid, n and 2n steps can both leap over a flow.
         """
         is_trusted = scheme == _TRUSTED
         finer = 2 * (count if is_trusted else self.choose(_TRUSTED, samples, controlled=controlled).count)
         factor = 1 / (1 - 0.5 ** ODE_SOLVERS[scheme.solver].order) if is_trusted else 1
-        found = discrepancy(self._pilot(scheme, count, size), self._pilot(_TRUSTED, finer, size), self._lattice.volume, factor)
+        found = discrepancy(
+            self._pilot(scheme, count, size), self._pilot(_TRUSTED, finer, size), self._lattice.volume, factor
+        )
 
         least = _SHARE_OF_ERROR * math.sqrt((max(0, 1 / found.ess - 1) + 1 / samples) / samples)
         of_spread = found.spread / max(_SHARE_OF_ERROR / math.sqrt(samples * found.ess), self._rounding)
         (log_z, log_z_error), (biases, errors) = found.log_z, found.observables
-        allowed_log_z, allowed = max(least, self._rounding), np.maximum(least, found.rounding) if controlled else math.inf
+        allowed_log_z, allowed = (
+            max(least, self._rounding),
+            np.maximum(2 * least, found.rounding) if controlled else math.inf,
+        )
         excess = max(of_spread, (bias := log_z + 2 * log_z_error) / allowed_log_z)
         with_controls = max(excess, float(np.max((biases + errors) / allowed)))
         at_best = max(of_spread, (log_z - log_z_error) / allowed_log_z, np.max((biases - errors) / allowed))

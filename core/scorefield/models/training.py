@@ -1,11 +1,14 @@
 """Training as a Run: score matching, and then polishing."""
 
 import copy
+import itertools
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from scorefield.actions.registry import action_of
@@ -13,11 +16,12 @@ from scorefield.actions.symmetrised import even_form
 from scorefield.analysis.weights import effective_share
 from scorefield.errors import NumericalError
 from scorefield.memory import check_fits
+from scorefield.models.cost import draw_seconds, update_seconds
 from scorefield.models.data import TrainingData
 from scorefield.models.fit import Fit
-from scorefield.models.matching import ROUND_STEPS, ScoreMatching, matching_bytes
+from scorefield.models.matching import ROUND_STEPS, ScoreMatching, matching_bytes, matching_schedule
 from scorefield.models.model import Model
-from scorefield.models.polishing import POLISHING_CAP, Polishing, polishing_bytes
+from scorefield.models.polishing import Polishing, polishing_bytes, polishing_cap, take_polished
 from scorefield.models.probes import fresh_log_weights, probe
 from scorefield.models.score import Diffusion, architecture_for, copy_parameters
 from scorefield.models.selection import Selection
@@ -38,10 +42,30 @@ _DIVERGED = 4
 _MOST_SETBACKS = 20
 _HISTORY_GROWTH = 1.03
 """The ratio of the updates at two points of the history, which so stays a few hundred points long."""
-_WARM_SHARE = 1 / 3
-"""The largest share of the updates or the time that score matching takes in a warm start."""
-_WARM_SCORE_UPDATES = (2, 400)
+_MATCHING_SHARE = 1 / 3
+"""The largest share of the time that score matching takes before polishing; in a warm start, of the updates too."""
+_WARM_SCORE_UPDATES = (2, 200)
 """The most is not the default, so that the recorded number repeats the training."""
+_POINTS_OF_A_RANGE = 5
+_FIRST_REVIEW, _REVIEW_GROWTH = 80, 1.25
+"""The update of polishing at which the draws for an error are first counted, and the ratio to each next one."""
+_GAIN_FROM_ANNEALING = 4
+_DRAWS_PER_REVIEWED_UPDATE = 10
+
+DrawsNeeded = Callable[[Model, int], float]
+"""How many draws of a model would reach some errors, as judged from a given number of them."""
+
+
+def check_training(settings: TrainSettings, device: torch.device, ensemble: Path | None, init: Model | None) -> None:
+    """Refuse a training whose inputs do not fit it, or that does not fit into memory."""
+    settings.check_ensemble(given=ensemble is not None)
+    if init:
+        settings.check_init(init.theory, init.training.recipe)
+    work = f"with {settings.channels} channels on {settings.theory.volume:,} sites"
+    check_fits(matching_bytes(settings), device, f"training {work}", "use fewer channels or a smaller batch or lattice")
+    if settings.polish:
+        remedy = "use fewer channels or a smaller lattice, or set polish=false"
+        check_fits(polishing_bytes(settings, device), device, f"polishing {work}", remedy)
 
 
 class Training:
@@ -59,30 +83,29 @@ class Training:
         ensemble: Path | None = None,
         init: Model | None = None,
         select: bool = True,
+        draws_needed: DrawsNeeded | None = None,
+        spent: float = 0.0,
     ) -> None:
-        started = time.perf_counter()
-        settings.check_ensemble(given=ensemble is not None)
-        if init:
-            settings.check_init(init.theory, init.training.recipe)
-        self._goes_on = bool(init and init.theory.matches(settings.theory))
+        """With `draws_needed`, polishing ends once it costs as much as those draws will. `spent` seconds are gone."""
+        started = time.perf_counter() - spent
+        check_training(settings, device, ensemble, init)
+        if init and init.training.kappa not in (None, settings.kappa):
+            init = init.at(float(np.clip(settings.theory.coupling_value, *init.training.kappa)))
+        self._settings, self._init, self._draws_needed = settings, init, draws_needed
+        self._goes_on = bool(init and init.theory.matches(settings.theory) and init.training.kappa == settings.kappa)
         """Whether `init` is of this same theory."""
-        self._is_warm = bool(
-            init and init.diffusion.polished and settings.polish and settings.score_updates == SCORE_UPDATES
-        )
-        """Whether score matching is cut short, so that polishing is reached within any budget."""
-        if self._is_warm:
-            settings = settings.model_copy(update={"score_updates": self._warm_score_updates(settings.updates)})
-        self._settings = settings
-        _check_memory(settings, device)
-        self._init, action = init, even_form(action_of(settings.theory, device))
-        self._model = Diffusion(action, architecture_for(action, settings), seeded_generator(settings.seed, "weights"))
-        self._model.requires_grad_(False)
+        self._is_flexible = settings.polish and settings.score_updates == SCORE_UPDATES
+        """Whether score matching may be cut short, so that polishing is reached."""
+        action = even_form(action_of(settings.theory, device))
+        architecture = architecture_for(action, settings, settings.kappa)
+        self._model = Diffusion(action, architecture, seeded_generator(settings.seed, "weights")).requires_grad_(False)
         self._selection, self._selects = Selection(self._model, settings.seed), select
         if init:
             self._start_from(init)
         self._generator = seeded_generator(settings.seed, "training", device)
         data = TrainingData(ensemble, settings) if ensemble else None
-        self._matching = ScoreMatching(self._model, settings, data, self._generator)
+        rate_schedule = matching_schedule(settings, self._most_score_updates() if self._is_flexible else None)
+        self._matching = ScoreMatching(self._model, settings, data, self._generator, rate_schedule)
         self._fit: Fit = self._matching
         self._fallback = self._snapshot()
         self._history: list[tuple[int, float, float]] = []
@@ -118,16 +141,17 @@ class Training:
             if not self._selects or (rate_schedule.setbacks >= _MOST_SETBACKS and not self._selection.best):
                 raise NumericalError(f"training has diverged after {self._updates} updates: {error}") from error
             self._go_back()
+        is_enough = self._is_enough()
         self._seconds += time.perf_counter() - started
-        rate_schedule.count_update(self._fit.ess, self._seconds_if_half_way)
+        rate_schedule.count_update(self._fit.ess, self._seconds_if_half_way, is_enough)
 
     @property
     def progress(self) -> Progress:
         fit = self._fit
         expected = fit.rate_schedule.expected_total(self._fit_started, self._seconds_if_half_way)
-        fills_its_share = self._is_warm or expected == self._settings.score_updates
+        fills_its_share = self._is_flexible or expected == self._settings.score_updates
         if self._settings.polish and fit is self._matching and fills_its_share:
-            expected += POLISHING_CAP
+            expected += polishing_cap(self._settings.theory.volume)
         return Progress(
             stage="training",
             completed=self._updates,
@@ -170,9 +194,13 @@ class Training:
         with threads_for(self._matching.sites_per_update):
             self._fit.conclude()
             model = self._final_model(draws)
-            log_weights = fresh_log_weights(model, draws, self._generator, _FINAL_PATH_STEPS)
+            models = model.across(_POINTS_OF_A_RANGE)
+            draws = max(_FEWEST_DRAWS, draws // len(models))
+            ess = min(
+                effective_share(fresh_log_weights(each, draws, self._generator, _FINAL_PATH_STEPS)) for each in models
+            )
         self._seconds += time.perf_counter() - started
-        return self._as_model(model, effective_share(log_weights), draws)
+        return self._as_model(model, ess, draws)
 
     @property
     def _updates(self) -> int:
@@ -180,13 +208,13 @@ class Training:
 
     @property
     def _polishing_is_next(self) -> bool:
-        """Polishing gets what is left of the updates or the time, unless score matching has reached its ESS."""
+        """Polishing gets what is left of the updates or the time."""
         settings = self._settings
         if not settings.polish or self._fit is not self._matching:
             return False
         if settings.updates:
-            return settings.updates > settings.score_updates
-        return self._fit.rate_schedule.stopped_by == "cap" or self._is_warm
+            return settings.updates > self._updates
+        return self._fit.rate_schedule.stopped_by == "cap" or self._is_flexible or bool(settings.kappa)
 
     @full_precision()
     def _start_from(self, init: Model) -> None:
@@ -199,25 +227,45 @@ class Training:
             if not earlier.polished:  # or else its prior is that of a later start
                 self._model.prior.load_state_dict(earlier.prior.state_dict())
 
-    def _warm_score_updates(self, updates: int | None) -> int:
-        """A polished model of this theory needs none, and of another only enough to find where the zero mode lies."""
-        fewest, most = _WARM_SCORE_UPDATES
-        affordable = 2 * int(_WARM_SHARE * updates / 2) if updates else most
-        return fewest if self._goes_on else min(max(fewest, affordable), most)
+    def _most_score_updates(self) -> int:
+        """A polished model of this theory needs none. Any other start, or haste, needs enough to find the zero mode."""
+        (fewest, most), updates = _WARM_SCORE_UPDATES, self._settings.updates
+        if not (self._init and self._init.diffusion.polished):
+            if not (self._settings.kappa or self._draws_needed):
+                return SCORE_UPDATES
+        elif self._goes_on:
+            return fewest
+        return min(max(fewest, 2 * int(_MATCHING_SHARE * updates / 2)), most) if updates else most
 
     def _start_polishing(self) -> None:
         earlier = self._init if self._goes_on else None
-        self._fit = Polishing(self._model, self._settings, self._matching.zero_modes, self._generator, earlier)
+        settings = self._settings.model_copy(update={"score_updates": self._matching.rate_schedule.completed})
+        zero_modes, is_open = self._matching.zero_modes, self._draws_needed is not None
+        self._fit = Polishing(self._model, settings, zero_modes, self._generator, earlier, is_open)
 
     def _choose_start_of_polishing(self) -> None:
         """The polished flow of a nearby theory is far ahead of the score's, and that of a distant one far behind."""
         if self._goes_on or not self._init or not self._init.diffusion.polished:
             return
         self._fit.conclude()
-        own = self._selection.offer(self._model)[1]
-        copy_parameters(self._init.diffusion.polished, self._model.flow_network)
+        own, before = self._selection.offer(self._model)[1], copy.deepcopy(self._model.state_dict())
+        take_polished(self._init.diffusion, self._model)
         if self._selection.offer(self._model)[1] >= own:
-            copy_parameters(self._model.network, self._model.flow_network)
+            self._model.load_state_dict(before)
+
+    def _is_enough(self) -> bool:
+        """The number of draws that an error needs falls as 1/updates, so the two costs have the least sum if equal."""
+        rate_schedule, volume = self._fit.rate_schedule, self._settings.theory.volume
+        count = rate_schedule.completed + 1
+        reviews = (round(_FIRST_REVIEW * _REVIEW_GROWTH**number) for number in itertools.count())
+        is_due = next(each for each in reviews if each >= count) == count
+        if not (self._draws_needed and is_due and rate_schedule.total is None and self._fit is not self._matching):
+            return False
+        self._fit.conclude()
+        with suppress(NumericalError):
+            draws = self._draws_needed(self.model_so_far(), _DRAWS_PER_REVIEWED_UPDATE * count) / _GAIN_FROM_ANNEALING
+            return 2 * count * update_seconds(volume) >= draws * draw_seconds(volume)
+        return False
 
     def _judge(self) -> None:
         if not self._selects:
@@ -250,8 +298,9 @@ class Training:
     def _with_fitted_prior(self, model: Diffusion, draws: int) -> Diffusion:
         """A copy whose prior is fitted once more, far into its tails."""
         model = Diffusion.from_weights(model.action, model.architecture, model.state_dict())
-        if self._settings.fit_prior:
-            model.prior.refit(*probe(model, draws, _FINAL_WIDTH, self._generator, _TYPICAL_STEPS))
+        if self._settings.fit_prior and not model.span:
+            fit = model.prior.adjust if model.polished else model.prior.refit
+            fit(*probe(model, draws, _FINAL_WIDTH, self._generator, _TYPICAL_STEPS))
         return model
 
     def _as_model(self, diffusion: Diffusion, ess: float, ess_draws: int) -> Model:
@@ -262,10 +311,11 @@ class Training:
             seconds=self._seconds,
             updates=self._updates,
             seed=self._settings.seed,
-            stopped_by=self._fit.rate_schedule.stopped_by,
+            stopped_by="updates" if self._settings.updates else self._fit.rate_schedule.stopped_by,
             loss=float(self._fit.loss),
             recipe=self._settings.recipe.model_copy(update=matched),
             init=self._init and self._init.theory,
+            kappa=self._settings.kappa,
         )
         theory, architecture = self._settings.theory, diffusion.architecture
         history = [point for point in self._history if math.isfinite(sum(point))]
@@ -291,14 +341,6 @@ class Training:
         if self._selection.best or self._init:
             # The last model is judged, after the pilots of step control, and perhaps one more model too.
             passes += 4 * _TYPICAL_STEPS * self._selection.draws
-        share = _WARM_SHARE if self._is_warm and self._fit is self._matching else 1
+        share = _MATCHING_SHARE if self._is_flexible and self._fit is self._matching else 1
         second_half = (self._seconds - self._fit_started) * self._fit.slowdown
-        return (self._seconds + second_half) / share + passes * seconds_per_pass
-
-
-def _check_memory(settings: TrainSettings, device: torch.device) -> None:
-    work = f"with {settings.channels} channels on {settings.theory.volume:,} sites"
-    check_fits(matching_bytes(settings), device, f"training {work}", "use fewer channels or a smaller batch or lattice")
-    if settings.polish and (settings.updates is None or settings.updates > settings.score_updates):
-        remedy = "use fewer channels or a smaller lattice, or set polish=false"
-        check_fits(polishing_bytes(settings, device), device, f"polishing {work}", remedy)
+        return self._fit_started + (self._seconds - self._fit_started + second_half) / share + passes * seconds_per_pass

@@ -128,32 +128,38 @@ class Ddim(RungeKutta):
 class AdamsMoulton(InScheduleTime):
     """Predict from the polynomial through the latest slopes, take the slope there, and correct: one evaluation a step.
 
-    The first steps have fewer slopes to go by, which holds the order to 3. But the flow of a well preconditioned
-    network starts nearly at rest, so its error falls much faster than that.
+    The first steps have fewer slopes to go by, which holds the order to 3. So the first is taken in two halves, and
+    until the `memory` is full each step integrates again from the start. At usual counts the error then falls faster.
     """
 
     memory: int
 
-    def tableau(self, schedule: Schedule, sigmas: Sequence[float]) -> Tableau:
-        """The method for slopes dz/d ln σ at each of the σ, in a schedule that preserves the variance."""
+    def stages(self, schedule: Schedule, sigmas: Sequence[float]) -> tuple[list[float], Tableau]:
+        """The σ of each evaluation, and the method for slopes dz/d ln σ there, if the schedule preserves variance."""
         check_grid(sigmas)
-        times = _times(schedule, sigmas)
-        return self._in_time(times).scaled(np.array([_sigma_and_rate(schedule, time)[1] for time in times]))
+        times, tableau = self._in_time(_times(schedule, sigmas))
+        levels, rates = zip(*(_sigma_and_rate(schedule, time) for time in times), strict=True)
+        return list(levels), tableau.scaled(np.array(rates))
 
     def _integrate(self, equation: Equation, point: Carried, times: list[float]) -> Carried:
-        change, integral = self._in_time(times).integrate(lambda at, y: equation.slope(times[at], y), point.value)
+        times, tableau = self._in_time(times)
+        change, integral = tableau.integrate(lambda stage, at: equation.slope(times[stage], at), point.value)
         return Carried(point.value + change, integral)
 
-    def _in_time(self, times: list[float]) -> Tableau:
+    def _in_time(self, grid: list[float]) -> tuple[list[float], Tableau]:
+        times = [grid[0], (grid[0] + grid[1]) / 2, *grid[1:]]
         weights, recent = np.zeros(len(times)), np.zeros((len(times), self.memory))
         for stage, (earlier, later) in enumerate(pairwise(times), 1):
             known = np.arange(stage - 1, max(0, stage - self.memory) - 1, -1)
             nodes = tuple(times[each] for each in known)
-            recent[stage, : len(known)] = weights[known] + _polynomial_weights(nodes, earlier, later)
-            weights[[stage, *known]] += _polynomial_weights((later, *nodes), earlier, later)
+            if stage < self.memory:
+                weights[:] = 0
+            start = times[0] if stage < self.memory else earlier
+            recent[stage, : len(known)] = weights[known] + _polynomial_weights(nodes, start, later)
+            weights[[stage, *known]] += _polynomial_weights((later, *nodes), start, later)
         for age in range(min(self.memory, len(times))):
             recent[1 + age :, age] -= weights[: -1 - age]
-        return Tableau(weights, recent)
+        return times, Tableau(weights, recent)
 
 
 class ExponentialAdamsBashforth(OdeSolver):

@@ -1,5 +1,6 @@
 """The Run interface."""
 
+from collections.abc import Iterable
 from typing import Protocol, TypeVar, runtime_checkable
 
 from scorefield.ensemble import Batch
@@ -39,7 +40,18 @@ class Run(Protocol[Product_co]):
 
 @runtime_checkable
 class SamplerRun(Run[EnsembleHeader], Protocol):
-    """A run whose batches add up to an ensemble of exactly `samples` configurations."""
+    """A run whose batches add up to an ensemble. It has exactly `samples` configurations, as that stands at the end."""
 
-    theory: LatticeTheory
-    samples: int
+    @property
+    def theory(self) -> LatticeTheory: ...
+
+    @property
+    def samples(self) -> int: ...
+
+
+@runtime_checkable
+class OpenEndedRun(SamplerRun, Protocol):
+    """A run that looks at its own configurations to decide how many it needs."""
+
+    def recall(self, batches: Iterable[Batch]) -> None:
+        """After `restore`, take in the configurations that were given before."""

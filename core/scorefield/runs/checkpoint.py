@@ -17,7 +17,7 @@ from scorefield.ensemble import Batch
 from scorefield.errors import InputError
 from scorefield.files.formats import Format
 from scorefield.files.unfinished import SEGMENT, Unfinished, publish
-from scorefield.runs.base import Run
+from scorefield.runs.base import OpenEndedRun, Run
 from scorefield.runtime import State
 
 CHECKPOINT_FORMAT = Format("checkpoint", version=5, oldest=0)
@@ -45,6 +45,8 @@ class Checkpoint:
         if state:
             run.restore(state["run"])
             self.configurations, self._crc = state["configurations"], state["crc32"]
+            if isinstance(run, OpenEndedRun):
+                run.recall(self.batches())
             return
         for segment in list(self._workspace.folder.glob(f"*{SEGMENT}")):
             with suppress(FileNotFoundError):  # by way of `staging`, which a worker that has lost its job has not

@@ -14,10 +14,11 @@ from scorefield.ensemble import Batch, Ensemble, summary_dtype
 from scorefield.files.ensemble_file import create_ensemble
 from scorefield.memory import check_fits
 from scorefield.models.model import Model
-from scorefield.runs.base import Run, SamplerRun
+from scorefield.runs.base import OpenEndedRun, Run, SamplerRun
 from scorefield.runs.checkpoint import Checkpoint
 from scorefield.runtime import resolve_device
 from scorefield.specs.results import Estimate, OnProgress, Progress
+from scorefield.theories.base import LatticeTheory
 
 Product = Model | Ensemble | Estimate
 
@@ -88,10 +89,15 @@ def drive(run: Run[Any], watcher: Watcher, checkpoint: Checkpoint | None = None)
                 due = next_checkpoint()
 
 
+def bytes_in_memory(theory: LatticeTheory) -> int:
+    """What one configuration takes there, with its analysis."""
+    return summary_dtype(theory).itemsize + _ANALYSIS_BYTES
+
+
 def check_memory(run: Run[Any]) -> None:
     """Refuse a run whose measurements would not fit into memory, where they stay for their analysis."""
     if isinstance(run, SamplerRun):
-        size = run.samples * (summary_dtype(run.theory).itemsize + _ANALYSIS_BYTES)
+        size = run.samples * bytes_in_memory(run.theory)
         check_fits(size, resolve_device("cpu"), f"measuring {run.samples:,} configurations", "take fewer samples")
 
 
@@ -102,8 +108,10 @@ def collect(run: Run[Any], batches: Iterable[Batch], file: Path | None = None, r
     """
     if isinstance(run, SamplerRun):
         summary, stored = np.empty(run.samples, summary_dtype(run.theory)), 0
-        with create_ensemble(file, run.theory, run.samples) if file else nullcontext() as writer:
+        size = None if isinstance(run, OpenEndedRun) else run.samples
+        with create_ensemble(file, run.theory, size) if file else nullcontext() as writer:
             for batch in batches:
+                summary.resize(run.samples, refcheck=False)
                 summary[stored : stored + len(batch)] = batch.summary
                 stored += len(batch)
                 if writer:

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from scorefield.errors import validating
 from scorefield.specs.scan import ScanSettings
 from scorefield.specs.settings import (
     ChainSettings,
     FreeEnergySettings,
+    FromModel,
     HmcSettings,
     SampleSettings,
     Seeded,
     StudySettings,
+    StudyTraining,
     TrainSettings,
 )
 from scorefield.theories.base import LatticeTheory
@@ -51,7 +54,11 @@ class Kind:
         """The runs that it takes. Settings that have no theory are of that of the model that they read."""
         if self.plan:
             return list(self.plan(settings))
-        return [Step(self.name, self, settings, getattr(settings, "theory", theory_of_model))]  # type: ignore[arg-type]
+        theory: Any = getattr(settings, "theory", theory_of_model)
+        if isinstance(settings, FromModel) and settings.kappa is not None:
+            with validating("there is no such theory"):
+                theory = theory.at_coupling(settings.kappa)
+        return [Step(self.name, self, settings, theory)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +71,19 @@ class Step:
     theory: LatticeTheory
     model: "Step | None" = None
     """The step that trains the model that this one reads."""
+    init: "Step | None" = None
+    """The step that trains the model that this one's training starts from."""
+
+    @property
+    def sources(self) -> "dict[Input, Step]":
+        """The steps whose products it reads."""
+        given: dict[Input, Step | None] = {"model": self.model, "init": self.init}
+        return {name: step for name, step in given.items() if step}
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether its run decides how many configurations to make. `samples` is then only a guess."""
+        return bool(self.samples and getattr(self.settings, "until", None))
 
     @property
     def samples(self) -> int:
@@ -71,24 +91,29 @@ class Step:
 
 
 def _study(settings: StudySettings) -> Iterator[Step]:
-    yield (training := Step("model", KINDS["train"], settings.part(TrainSettings), settings.theory))
+    yield (training := Step("model", KINDS["train"], settings.part(StudyTraining), settings.theory))
     yield Step("diffusion", KINDS["sample"], settings.part(SampleSettings), settings.theory, training)
-    yield Step("hmc", KINDS["hmc"], settings.part(HmcSettings), settings.theory)
+    yield Step("hmc", KINDS["hmc"], settings.part(HmcSettings, until={}), settings.theory)
 
 
 def _scan(settings: ScanSettings) -> Iterator[Step]:
+    """Each size has one model for the whole range. It starts from that of the largest smaller size that is listed
+    before it, so that sizes which are added to a scan change none of the earlier ones.
+    """
+    trainings: dict[int, Step] = {}
     for run in settings.runs:
-        theory = run.theory
-        name = f"{run.method}-L{theory.shape[0]}-{theory.coupling.name}{theory.coupling_value}"
+        theory, size = run.theory, run.theory.shape[0]
+        name = f"{run.method}-L{size}-{theory.coupling.name}{theory.coupling_value}"
         if run.method == "hmc":
             yield Step(name, KINDS["hmc"], settings.part(HmcSettings, theory=theory, seed=run.seed), theory)
-        else:
-            yield (
-                training := Step(
-                    name, KINDS["train"], settings.part(TrainSettings, theory=theory, seed=run.seed), theory
-                )
-            )
-            yield Step(name, KINDS["sample"], settings.part(SampleSettings, seed=run.seed), theory, training)
+            continue
+        if size not in trainings:
+            own = settings.part(TrainSettings, theory=theory, seed=run.seed)
+            below = max((each for each in settings.sizes[: settings.sizes.index(size)] if each < size), default=0)
+            trainings[size] = Step(f"{run.method}-L{size}", KINDS["train"], own, own.theory, init=trainings.get(below))
+            yield trainings[size]
+        drawing = settings.part(SampleSettings, kappa=theory.coupling_value, seed=run.seed)
+        yield Step(name, KINDS["sample"], drawing, theory, trainings[size])
 
 
 _BUILT_IN = (

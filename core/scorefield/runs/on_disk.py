@@ -26,7 +26,7 @@ from scorefield.runs.checkpoint import Checkpoint
 from scorefield.runs.checkpoint_folder import REQUEST_DIGITS, CheckpointFolder
 from scorefield.runs.driver import Product
 from scorefield.runs.in_memory import InMemory
-from scorefield.runs.kinds import Kind, Step
+from scorefield.runs.kinds import Input, Kind, Step
 from scorefield.runs.plans import OnBatch
 from scorefield.runs.starts import Inputs
 from scorefield.specs.results import Estimate, OnProgress
@@ -65,13 +65,14 @@ class OnDisk(InMemory):
         self._folder, self._is_seed_given = CheckpointFolder(beside), "seed" in settings.model_fields_set
         settings, self._extends_result = self._continued(kind, settings)
         super().__init__(kind, settings, inputs, on_progress)
-        self._seed, self._requests = settings.seed, dict[Step, str]()
+        self._seed, self._requests, digests = settings.seed, dict[Step, str](), _digests(inputs)
         for step in self._steps:
-            self._requests[step] = self._request(step)
+            of_steps = {name: self._requests[source] for name, source in step.sources.items()}
+            self._requests[step] = _request(step, digests | of_steps)
         self._files: dict[Step, Path] = {}
         """Where the complete products are: in place, or waiting among the checkpoints for the others."""
         for step in self._steps if resume else ():
-            if self._is_in_place(step) and (step.model is None or step.model in self._files):
+            if self._is_in_place(step) and all(source in self._files for source in step.sources.values()):
                 self._files[step] = self._file(step)
         self._missing = [step for step in self._steps if step not in self._files]
         self._may_replace_results = overwrite or self._extends_result or bool(self._files and not holds_data(first))
@@ -138,15 +139,15 @@ class OnDisk(InMemory):
     def _make(self, step: Step, on_batch: OnBatch | None) -> Product:
         if step in self._files:
             return self._load(step, self._files[step], on_batch)
-        if step.model:  # first, since making it discards what is left of this step
-            self.product(step.model)
+        for source in step.sources.values():  # first, since making it discards what is left of this step
+            self.product(source)
         workspace = Unfinished(self._folder.path / self._requests[step], step.theory)
         staging, file = workspace.folder / "staging", workspace.folder / "finished"
         if file.exists():
             product = self._load(step, file, on_batch)
         else:
             # A timed training gives another model each time, and no draws of an earlier one may go on.
-            self._folder.discard(self._requests[later] for later in self._steps if later.model is step)
+            self._folder.discard(self._requests[later] for later in self._steps if step in later.sources.values())
             staging.mkdir(parents=True)
             # Until its file is complete, a checkpointed ensemble is on the disk twice.
             has_room = shutil.disk_usage(staging).free > 2 * file_size(step.theory, step.samples)
@@ -184,16 +185,19 @@ class OnDisk(InMemory):
             return holds_data(file := self._file(step)) and _origin(step.kind, file)[1] == self._requests[step]
         return False
 
-    def _request(self, step: Step) -> str:
-        """A digest of all that decides a step's product."""
-        inputs = self._inputs
-        sources = {
-            "model": self._requests[step.model] if step.model else inputs.model and inputs.model.fingerprint,
-            "init": inputs.init and inputs.init.fingerprint,
-            "ensemble": inputs.ensemble and hashlib.sha256(load_ensemble(inputs.ensemble).summary.data).hexdigest(),
-        }
-        given = [step.kind.name, step.settings.model_dump(mode="json"), *(sources[name] for name in step.kind.reads)]
-        return hashlib.sha256(json.dumps(given).encode()).hexdigest()[:REQUEST_DIGITS]
+
+def _digests(inputs: Inputs) -> dict[Input, str | None]:
+    return {
+        "model": inputs.model and inputs.model.fingerprint,
+        "init": inputs.init and inputs.init.fingerprint,
+        "ensemble": inputs.ensemble and hashlib.sha256(load_ensemble(inputs.ensemble).summary.data).hexdigest(),
+    }
+
+
+def _request(step: Step, sources: dict[Input, str | None]) -> str:
+    """A digest of all that decides a step's product."""
+    given = [step.kind.name, step.settings.model_dump(mode="json"), *(sources[name] for name in step.kind.reads)]
+    return hashlib.sha256(json.dumps(given).encode()).hexdigest()[:REQUEST_DIGITS]
 
 
 def _origin(kind: Kind, file: Path) -> tuple[int | None, object]:

@@ -59,6 +59,10 @@ class DrawRun:
         self._seconds += time.perf_counter() - started
         return batch
 
+    def extend(self, samples: int) -> None:
+        """Go on to that many draws."""
+        self.samples = samples
+
     def state(self) -> State:
         return {"counts": [self._stored, self._seconds], "proposal": self._proposal.state()}
 

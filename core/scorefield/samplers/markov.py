@@ -20,6 +20,9 @@ class MarkovSampler(Protocol):
     action: Action
 
     @property
+    def chain_count(self) -> int: ...
+
+    @property
     def modes(self) -> Tensor:
         """The modes of each chain's present configuration, (chains, *shape)."""
 
@@ -64,6 +67,10 @@ class MarkovRun:
         if is_warming_up:
             self._warmup_seconds = self._seconds
         return batch
+
+    def extend(self, samples: int) -> None:
+        """Go on to nearly that many configurations, the same number in each chain, and at least one more."""
+        self.samples = max(samples - samples % self.sampler.chain_count, self._stored + self.sampler.chain_count)
 
     def state(self) -> State:
         return {"sampler": self.sampler.state(), "counts": [self._stored, self._seconds, self._warmup_seconds]}

@@ -36,6 +36,10 @@ class Metropolis:
         return self._hmc.modes
 
     @property
+    def chain_count(self) -> int:
+        return self._hmc.chain_count
+
+    @property
     def warm_up_steps(self) -> int | None:
         return self._hmc.warm_up_steps
 

@@ -40,7 +40,7 @@ class Proposal(ABC):
         """Do what is left to do before the first `draw`. After this, several threads may call that at once."""
 
     def controls(self, noise: Noise) -> Tensor | None:
-        """What `scorefield.models.controls` gives for the draws from that noise, if the proposal knows any such thing."""
+        """What `scorefield.models.controls` gives for the draws from that noise, if the proposal has any."""
         return None
 
     @abstractmethod

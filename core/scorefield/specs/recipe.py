@@ -57,7 +57,9 @@ class Recipe(Objective):
     polish: StrictBool = True
     """Whether the flow is then fitted to its own weights; by default only with the default network and target."""
     score_updates: Annotated[int, Field(ge=2, le=10**8, multiple_of=2), NOT_BOOLEAN] = SCORE_UPDATES
-    """Updates of score matching, after which polishing takes over. Left at its default, a warm start takes fewer."""
+    """Updates of score matching, after which polishing takes over. Left at its default, it may end sooner."""
+    ladder_updates: Annotated[int, Field(ge=0, le=10**8), NOT_BOOLEAN] | None = None
+    """Updates on each smaller lattice by which a large one is reached; 0 for none. By default they suit the budget."""
     channels: Annotated[int, _count(256), NOT_BOOLEAN] = 6
     """Width of the network."""
     sigma_min: Annotated[float, Field(ge=1e-4, le=1), NOT_BOOLEAN] | None = None

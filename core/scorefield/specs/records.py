@@ -40,6 +40,8 @@ class Architecture(Spec):
     sigma_max: float = Field(gt=0)
     polished_from: float | None = Field(default=None, gt=0)
     """The σ at which the flow starts, if it has a polished copy of the network to itself."""
+    kappa: tuple[float, float] | None = None
+    """The range of κ, if the model serves more than one."""
 
 
 class TrainingRecord(Spec):
@@ -50,13 +52,15 @@ class TrainingRecord(Spec):
     ess_draws: int
     seconds: float
     updates: int
-    """How many updates it made. With `seed` and `recipe`, that repeats this training."""
+    """How many updates it made on its own lattice. With `seed` and `recipe`, that repeats this training."""
     seed: int
     stopped_by: StoppedBy
     loss: float
     recipe: Recipe
     init: AnyTheory | None = None
     """The theory of the model that it started from, if any."""
+    kappa: tuple[float, float] | None = None
+    """The range of κ, if the model serves more than one. `ess` is then the lowest at five points of it."""
 
 
 class ModelHeader(Spec):
@@ -93,10 +97,17 @@ class _TrajectoryRecord(Spec):
     """Computing time, warm-up included."""
 
 
+ErrorReached = Annotated[
+    bool | None,
+    Field(exclude_if=lambda value: value is None, description="Whether it has the errors that `until` asked for."),
+]
+
+
 class HmcRecord(_TrajectoryRecord):
     """A run of HMC."""
 
     method: Literal["hmc"] = "hmc"
+    error_reached: ErrorReached = None
 
 
 class MetropolisRecord(_TrajectoryRecord):
@@ -147,6 +158,7 @@ class ProposalRecord(Spec):
     log_weight_bias: float = 0.0
     """Bound on the bias of ln Z. For a flow it is found by step doubling, and it always includes rounding."""
     seconds: float
+    error_reached: ErrorReached = None
 
 
 class DrawRecord(ProposalRecord):

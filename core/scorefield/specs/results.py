@@ -16,7 +16,7 @@ Diagnostics = dict[str, bool | int | float | str | None]
 class Progress(Spec):
     """Where a computation stands."""
 
-    stage: Literal["training", "sampling", "warm-up", "hmc", "chain", "integration", "analysis", "runs"]
+    stage: Literal["training", "pilot", "sampling", "warm-up", "hmc", "chain", "integration", "analysis", "runs"]
     completed: int = 0
     """Updates in training, trajectories in warm-up, runs in a scan, and otherwise configurations."""
     total: int | None = None

@@ -9,18 +9,16 @@ from scorefield.errors import validating
 from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.records import Sampler
 from scorefield.specs.results import Measured
-from scorefield.specs.settings import Sized, TrainingLength
+from scorefield.specs.settings import CouplingValue, Sized, TrainingLength, check_range
 from scorefield.theories.base import MAX_DIMENSIONS, Extent
 from scorefield.theories.phi4 import ExternalField, Terms, Theory, describe_potential
 from scorefield.theories.registry import AnyTheory
 
 MOST_POINTS = 100
-_NARROWEST = 1e-9
 _FEWEST_INTERVALS = 40
 _INTERVALS_BETWEEN_RUNS = 4
 
 ScanMethod = Literal[Sampler, "both"]
-Coupling = Annotated[float, Field(ge=0, le=1e6), NOT_BOOLEAN]
 
 
 class ScanRun(Spec):
@@ -38,21 +36,20 @@ class ScanSettings(Sized, TrainingLength):
     """The extents L of the lattices."""
     dimensions: Annotated[int, Field(ge=1, le=MAX_DIMENSIONS), NOT_BOOLEAN] = 2
     """How many axes of that extent each lattice has."""
-    kappa: tuple[Coupling, Coupling]
+    kappa: tuple[CouplingValue, CouplingValue]
     """The lowest and the highest κ."""
-    lambda_: Annotated[Coupling, Field(validation_alias="lambda", serialization_alias="lambda")]
+    lambda_: Annotated[CouplingValue, Field(validation_alias="lambda", serialization_alias="lambda")]
     """The quartic coupling λ."""
     external_field: ExternalField = 0.0
     terms: Terms = Field(default_factory=dict)
     method: ScanMethod = "hmc"
-    """The sampler. `diffusion` trains a model for each run, and `both` checks one against the other."""
+    """The sampler. `diffusion` trains one model for each size, and `both` checks one against the other."""
     points: Annotated[int, Field(ge=2, le=MOST_POINTS), NOT_BOOLEAN] | None = None
     """Runs for each size, evenly spaced in κ; by default enough for reweighting to fill in between them."""
 
     @model_validator(mode="after")
     def _check_runs(self) -> Self:
-        if self.kappa[0] + _NARROWEST > self.kappa[1]:
-            raise ValueError(f"kappa must go from a lower value to a higher one, and not {self.kappa}")
+        check_range(self.kappa)
         if len(set(self.sizes)) < len(self.sizes):
             raise ValueError("sizes must all differ")
         if self.method == "hmc" and (self.updates or self.max_seconds):

@@ -1,15 +1,16 @@
 """What can be asked for: training, sampling, HMC, a study of all three, or thermodynamic integration."""
 
+import math
 import secrets
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, TypeAdapter, model_validator
 
 from scorefield.errors import InputError, validating
 from scorefield.specs.base import NOT_BOOLEAN, Spec
 from scorefield.specs.parts import DEFAULT_SCHEDULE, Eta, Grid, ScheduleName, Scheme, Solver, mode_needed
-from scorefield.specs.recipe import Recipe
-from scorefield.specs.records import MODES, Weights, WeightsKind
+from scorefield.specs.recipe import SCORE_UPDATES, Recipe
+from scorefield.specs.records import MODES, TrainingRecord, Weights, WeightsKind
 from scorefield.theories.base import FieldName, LatticeTheory
 from scorefield.theories.registry import AnyTheory
 
@@ -19,9 +20,22 @@ MAX_SAMPLES = 10_000_000
 MAX_SEED = 2**53 - 1  # the largest integer that every JSON reader keeps exactly
 
 _MOST_SITES_AT_ONCE = 2**26
+_NARROWEST_RANGE = 1e-9
 
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED), NOT_BOOLEAN]
 Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), NOT_BOOLEAN]
+CouplingValue = Annotated[float, Field(ge=0, le=1e6), NOT_BOOLEAN]
+Observable = Literal[
+    "magnetization",
+    "abs_magnetization",
+    "susceptibility",
+    "abs_susceptibility",
+    "binder_cumulant",
+    "action_density",
+    "phi_squared",
+    "correlation_length",
+    "free_energy_density",
+]
 FlowSteps = Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN]
 
 
@@ -50,9 +64,41 @@ class Sized(Seeded):
     """How many configurations to store."""
 
 
-class SampleSettings(Sized):
-    """Weighted draws from a trained model."""
+class Targeted(Seeded):
+    """Settings that can name errors to reach."""
 
+    until: dict[Observable, Annotated[float, Field(gt=0), NOT_BOOLEAN]] = Field(default_factory=dict)
+    """The errors to reach, by the names of their observables, in place of `samples`."""
+
+    @model_validator(mode="after")
+    def _check_one_size(self) -> Self:
+        if self.until and getattr(self, "samples", DEFAULT_SAMPLES) != DEFAULT_SAMPLES:
+            raise ValueError("samples and until both set the size of the ensemble: give one of them")
+        return self
+
+
+class FromModel(Spec):
+    """Settings of something that reads a model."""
+
+    kappa: CouplingValue | None = None
+    """Where to draw from a model of a range of κ."""
+
+    def check_model(self, theory: LatticeTheory, record: TrainingRecord) -> None:
+        check_coupling(self.kappa, theory, record.kappa)
+
+
+def check_coupling(value: float | None, theory: LatticeTheory, ends: tuple[float, float] | None) -> None:
+    """Refuse a coupling that a model of that theory, and perhaps of a range, does not serve."""
+    symbol, own = theory.coupling.symbol, theory.coupling_value
+    if ends and (value is None or not ends[0] <= value <= ends[1]):
+        raise InputError(f"the model serves {symbol} from {ends[0]} to {ends[1]}: give a kappa in that range")
+    if not ends and value is not None and not math.isclose(value, own, rel_tol=1e-12):
+        raise InputError(
+            f"the model serves {symbol} = {own} alone: train one for a range, or reweight its draws to {value}"
+        )
+
+
+class _Drawing(Targeted, Sized):
     weights: Weights | None = None
     """`flow` or `path`; by default the cheaper, which is `flow` for the spectral network and `path` for the UNet."""
     steps: FlowSteps | None = None
@@ -79,6 +125,10 @@ class SampleSettings(Sized):
         return Scheme(mode=mode, schedule=self.schedule or default_schedule, **chosen)
 
 
+class SampleSettings(FromModel, _Drawing):
+    """Weighted draws from a trained model."""
+
+
 class _Chained(Sized):
     chains: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
     """Number of chains; by default as many as can each be long enough."""
@@ -90,7 +140,7 @@ class _Chained(Sized):
         return self
 
 
-class HmcSettings(_Chained):
+class HmcSettings(Targeted, _Chained):
     """A reference ensemble by Hamiltonian Monte Carlo."""
 
     theory: AnyTheory
@@ -99,8 +149,14 @@ class HmcSettings(_Chained):
     thinning: Annotated[int, Field(ge=1, le=100_000), NOT_BOOLEAN] | None = None
     """Trajectories per stored configuration; by default the autocorrelation time seen in warm-up."""
 
+    @model_validator(mode="after")
+    def _check_until(self) -> Self:
+        if "free_energy_density" in self.until:
+            raise ValueError("HMC does not give the free energy: use draws, or thermodynamic integration")
+        return self
 
-class ChainSettings(_Chained):
+
+class ChainSettings(FromModel, _Chained):
     """Markov chains with a model's draws as proposals."""
 
     hmc: StrictBool = True
@@ -172,8 +228,8 @@ class TrainingLength(Spec):
         return self
 
 
-class TrainSettings(Recipe, TrainingLength, Seeded):
-    """Training of a diffusion sampler."""
+class TrainingChoices(Recipe, TrainingLength, Seeded):
+    """What a training shares with a study."""
 
     theory: AnyTheory
 
@@ -203,5 +259,61 @@ class TrainSettings(Recipe, TrainingLength, Seeded):
         return self.part(Recipe)
 
 
-class StudySettings(TrainSettings, SampleSettings):
+class TrainSettings(TrainingChoices):
+    """Training of a diffusion sampler."""
+
+    kappa: tuple[CouplingValue, CouplingValue] | None = None
+    """The lowest and the highest κ that one model is to serve, in place of the theory's own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _centre_the_theory(cls, given: Any) -> Any:
+        """The range may stand in the theory too. The theory that is kept is that of its middle."""
+        if not isinstance(given, dict):
+            return given
+        theory, ends = given.get("theory"), given.get("kappa")
+        if isinstance(theory, dict) and isinstance(theory.get("kappa"), list | tuple) and ends is None:
+            ends = theory["kappa"]
+        if ends is None:
+            return given
+        with validating("kappa"):
+            low, high = ends = check_range(_RANGE.validate_python(ends))
+        middle = float(f"{(low + high) / 2:.15g}")
+        if isinstance(theory, LatticeTheory):
+            with validating():
+                theory = theory.at_coupling(middle)
+        elif isinstance(theory, dict) and "family" not in theory:
+            theory = theory | {"kappa": middle}
+        return given | {"theory": theory, "kappa": ends}
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.kappa and (not self.polish or self.target.startswith("d-")):
+            raise ValueError("a range of kappa is learned in polishing, and from the action alone")
+        if (
+            self.kappa
+            and self.updates
+            and self.updates <= (2 if self.score_updates == SCORE_UPDATES else self.score_updates)
+        ):
+            raise ValueError("a range of kappa is learned in polishing, for which these updates leave none")
+        with validating():
+            for end in self.kappa or ():
+                self.theory.at_coupling(end).check_resolvable()
+        return self
+
+
+class StudySettings(TrainingChoices, _Drawing):
     """Train, sample, run HMC, and compare. Each sampler stores `samples` configurations."""
+
+
+class StudyTraining(Targeted, TrainSettings):
+    """The training of a study, which is as long as pays for the draws that its errors need."""
+
+
+_RANGE = TypeAdapter(tuple[CouplingValue, CouplingValue])
+
+
+def check_range(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] + _NARROWEST_RANGE > ends[1]:
+        raise ValueError(f"kappa must go from a lower value to a higher one, and not {ends}")
+    return ends

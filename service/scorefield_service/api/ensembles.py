@@ -91,7 +91,7 @@ async def export_ensemble(
 
 
 @router.get("/{ensemble_id}/configurations", response_class=StreamingResponse, responses=STREAM_RESPONSES)
-def get_configurations(
+async def get_configurations(
     ensemble_id: str,
     request: Request,
     format: StreamFormat = "npy",
@@ -99,7 +99,7 @@ def get_configurations(
     limit: Annotated[int | None, Query(ge=0, description="How many to give at most; by default all.")] = None,
 ) -> StreamingResponse:
     """Follows a job that is still running, and aborts if it fails. `X-Total-Count` says how many are to come."""
-    return stream_configurations(request, ensemble_id, format, offset, limit)
+    return await stream_configurations(request, ensemble_id, format, offset, limit)
 
 
 @router.get("/{ensemble_id}/observables")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, StreamingResponse
 
 from scorefield.errors import InputError
@@ -60,7 +61,7 @@ def download_model(model_id: str, catalogue: TheCatalogue, queue: TheQueue) -> F
 
 
 @router.post("/{model_id}/samples", response_class=StreamingResponse, responses=STREAM_RESPONSES)
-def sample_model(
+async def sample_model(
     model_id: str,
     request: Request,
     catalogue: TheCatalogue,
@@ -71,6 +72,7 @@ def sample_model(
 ) -> StreamingResponse:
     """Start a sample job, and answer with its stream. `Location` names the job, which goes on if the reader leaves."""
     given = settings.model_dump(exclude_unset=True) if settings else {}
-    spec = SPECS["sample"].model_validate(given | {"kind": "sample", "model_id": catalogue.models.get(model_id).id})
-    job = queue.submit(spec, idempotency_key)
-    return stream_configurations(request, str(job.ensemble_id), format)
+    model = await run_in_threadpool(catalogue.models.get, model_id)
+    spec = SPECS["sample"].model_validate(given | {"kind": "sample", "model_id": model.id})
+    job = await run_in_threadpool(queue.submit, spec, idempotency_key)
+    return await stream_configurations(request, str(job.ensemble_id), format)

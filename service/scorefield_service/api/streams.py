@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import anyio
 import numpy as np
 from fastapi import Query, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
@@ -73,19 +74,30 @@ class Stream(StreamingResponse):
                 yield chunk
 
 
-def stream_configurations(
+async def stream_configurations(
     request: Request, ensemble_id: str, form: str, offset: int = 0, limit: int | None = None
 ) -> Stream:
-    """The response for up to `limit` configurations from number `offset` on."""
+    """The response for up to `limit` configurations from number `offset` on. It starts once their count is known."""
+    backoff = Backoff()
+    while not (stream := await run_in_threadpool(_open, request, ensemble_id, form, offset, limit)):
+        if await request.is_disconnected():
+            raise InputError("the reader has left")
+        await backoff.pause()
+    return stream
+
+
+def _open(request: Request, ensemble_id: str, form: str, offset: int, limit: int | None) -> Stream | None:
     catalogue, queue = request.app.state.catalogue, request.app.state.queue
     entry = catalogue.ensembles.get(ensemble_id)
     queue.check_coming(entry)
     catalogue.ensembles.check_present(entry)
-    if offset > entry.samples:
+    if not entry.samples and (limit is None or offset + limit > entry.available):
+        return None
+    if offset > (size := entry.samples or entry.available):
         raise InputError(f"offset: {offset} is past the end of the ensemble, which has {entry.samples} configurations")
     if entry.ready:  # a file that cannot be opened is better refused than aborted
         read_configurations(catalogue.ensembles.file(entry.id), offset, offset + 1)
-    count = entry.samples - offset if limit is None else min(limit, entry.samples - offset)
+    count = size - offset if limit is None else min(limit, size - offset)
     headers = {"X-Total-Count": str(count), "X-Ensemble-Id": entry.id}
     if entry.job_id:
         headers["Location"] = job_location(entry.job_id)

@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from scorefield.errors import InputError
 from scorefield.specs.recipe import Recipe
-from scorefield.specs.settings import Seeded
+from scorefield.specs.settings import Observable, Seeded
 from scorefield.theories.base import LatticeTheory
 from scorefield.theories.text import TheoryText, parse_terms
 
@@ -35,6 +35,8 @@ DataDir = Annotated[
 
 _FINER = [name for name in Recipe.model_fields if name not in ("preset", "network", "target", "schedule")]
 """The choices of a recipe that go under --set, as few users need them."""
+_KAPPA_OR_RANGE = "The hopping parameter κ, or a range of it for one model to serve."
+_RANGE_MARK = re.compile(r":|\.\.")
 _OF_THE_METHOD = {*Recipe.model_fields, "weights", "steps", "solver", "grid", "eta"}
 
 
@@ -45,6 +47,9 @@ def options_for(settings: type[BaseModel], panel: str | None = None) -> Options:
     for name, field in fields:
         if name == "theory" and settings is not TheoryText:
             found = options_for(TheoryText, "Theory") | found
+        elif name == "kappa" and "theory" in settings.model_fields and settings is not TheoryText:
+            option = typer.Option(metavar="K|LOW:HIGH", help=_KAPPA_OR_RANGE, rich_help_panel="Theory")
+            found[name] = Annotated[str | None, option]
         elif name in _FINER and issubclass(settings, Recipe):
             option = typer.Option(
                 "--set", metavar="NAME=VALUE", help=f"Any of {', '.join(_FINER)}.", rich_help_panel="Method"
@@ -59,6 +64,8 @@ def take_settings(settings: type[BaseModel], given: dict[str, Any]) -> dict[str,
     """Remove from `given` what `options_for` added, and turn it into the arguments of the settings."""
     taken = _parse_choices(given.pop("choices", None) or [])
     if "theory" in settings.model_fields and settings is not TheoryText:
+        if "kappa" in settings.model_fields and len(ends := _RANGE_MARK.split(given["kappa"] or "")) > 1:
+            taken["kappa"], given["kappa"] = _from_text("kappa", tuple[float, float], given["kappa"]), ends[0]
         if (theory := take_theory(given)[1]) is None:
             raise InputError("give the theory, such as --shape 16x16 --kappa 0.2705 --lambda 0.022")
         taken["theory"] = theory
@@ -98,12 +105,28 @@ def _parse_choices(choices: list[str]) -> dict[str, Any]:
     return parsed
 
 
+def _parse_goals(texts: list[str]) -> dict[str, str]:
+    goals = {}
+    for text in texts:
+        name, _, error = (part.strip() for part in text.partition("="))
+        if (name := name.replace("-", "_")) not in get_args(Observable) or not error:
+            names = ", ".join(get_args(Observable))
+            raise InputError(f"--until {text}: give NAME=ERROR, such as binder_cumulant=1e-4, with one of {names}")
+        if name in goals:
+            raise InputError(f"--until: {name} is given twice")
+        goals[name] = error
+    return goals
+
+
 def _option(name: str, field: FieldInfo, panel: str | None) -> Any:
     kind, flag, metavar = _plain_type(field.annotation), "--" + name.strip("_").replace("_", "-"), None
     if kind is bool and field.default:
         flag += f"/--no-{flag[2:]}"
     elif get_origin(kind) is tuple:
         kind, metavar = str, "8,16" if ... in get_args(kind) else "LOW:HIGH"
+    elif name == "until":
+        help_ = "Sample until an observable has this error, in place of --samples. Give it once for each observable."
+        return Annotated[list[str] | None, typer.Option(flag, metavar="NAME=ERROR", help=help_)]
     elif get_origin(kind) is dict or name == "term":
         return Annotated[
             list[str] | None,
@@ -125,7 +148,7 @@ def _plain_type(annotation: Any) -> Any:
 
 def _from_text(name: str, kind: Any, value: Any) -> Any:
     if get_origin(kind) is dict:
-        return parse_terms(value)
+        return _parse_goals(value) if name == "until" else parse_terms(value)
     if get_origin(kind) is not tuple:
         return value
     if ... in get_args(kind):

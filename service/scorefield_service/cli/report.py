@@ -11,6 +11,7 @@ from scorefield.specs.scan import Scan
 
 UNRELIABLE = 3
 _ROWS_OF_A_SCAN = 9
+_NOT_REACHED = "The error that was asked for was NOT reached, within the limits on the work and on its precision."
 
 Result = Study | Scan | Estimate | TrainingRecord
 
@@ -43,6 +44,8 @@ def print_result(result: Result, as_json: bool = False) -> None:
         if isinstance(result, Study):
             console.print(_describe_training(result.training))
         console.print(_table(result, sides))
+        if sides[0].diagnostics.get("error_reached") is False:
+            console.print(_NOT_REACHED, style="yellow", soft_wrap=True)
     if result.reliable:
         console.print("Reliable." if isinstance(result, Scan) else "Reliable: every check passed.", style="green")
     else:
@@ -104,7 +107,8 @@ def _print_scan(console: Console, scan: Scan) -> None:
 
 
 def _describe_training(record: TrainingRecord) -> str:
-    return f"Trained to ESS {record.ess:.1%} in {record.updates:,} updates and {record.seconds:.0f} s."
+    where = " or more, for κ from {} to {},".format(*record.kappa) if record.kappa else ""
+    return f"Trained to ESS {record.ess:.1%}{where} in {record.updates:,} updates and {record.seconds:.0f} s."
 
 
 def _table(result: Study | Estimate, sides: list[Estimate]) -> Table:
@@ -121,6 +125,9 @@ def _table(result: Study | Estimate, sides: list[Estimate]) -> Table:
     table.add_section()
     table.add_row("samples", *(f"{side.samples:,}" for side in sides))
     table.add_row("effective samples", *(f"{side.effective_samples:,}" for side in sides))
+    if any(side.equivalent_samples for side in sides):
+        worth = (side.equivalent_samples or side.effective_samples for side in sides)
+        table.add_row("worth independent ones", *(f"{each:,}" for each in worth))
     table.add_row("ESS", *(f"{side.ess:.1%}" for side in sides))
     if isinstance(result, Study) and result.ess_from_hmc is not None:
         table.add_row("ESS seen from HMC", f"{result.ess_from_hmc:.1%}")

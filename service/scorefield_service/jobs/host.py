@@ -89,7 +89,8 @@ class JobHost(Host):
         self._make_file(step, self._models, model_id := str(self._job.model_id))
         model = self._load_model(self._models.file(model_id))
         if not (entry := self._models.get(model_id)).ready:
-            if model.theory.volume <= _QUICK_PILOT_SITES and model.diffusion.default_weights == "flow":
+            is_quick = model.theory.volume <= _QUICK_PILOT_SITES and model.diffusion.default_weights == "flow"
+            if is_quick and not model.training.kappa:
                 # So that the first draws from it come at once.
                 model.step_control.choose(model.scheme(SampleSettings()), DEFAULT_SAMPLES, controlled=True)
             self._lease.update(self._models.rows, model_id, ready=True, training=model.training)
@@ -99,8 +100,10 @@ class JobHost(Host):
     def _make_ensemble(self, step: Step) -> Estimate:
         update = partial(self._lease.update, self._ensembles.rows, ensemble_id := self._ensemble_id(step))
         made = self._make_file(step, self._ensembles, ensemble_id, lambda count: update(available=count))
-        update(ready=True, available=step.samples)
-        self._ensembles.workspace(entry := self._ensembles.get(ensemble_id)).remove()
+        if not (entry := self._ensembles.get(ensemble_id)).samples:
+            made = made or scorefield.load_ensemble(self._ensembles.file(ensemble_id))
+        update(ready=True, available=(size := entry.samples or len(made)), samples=size)
+        self._ensembles.workspace(entry).remove()
         return entry.estimate or self._analyse(ensemble_id, made or self._ensembles.file(ensemble_id))
 
     def _make_file(
@@ -124,7 +127,8 @@ class JobHost(Host):
         ids |= {"model": str(self._job.model_id)} if step.model else {}
         model, init = (self._model(ids[name]) if name in ids else None for name in ("model", "init"))
         data = self._input(self._ensembles, ids["ensemble"]) if "ensemble" in ids else None
-        run: Run[Any] = step.kind.load()(step.settings, Inputs(self._turn.device, model, data, init))
+        inputs = Inputs(self._turn.device, model, data, init, self._queue.room_for(step.theory))
+        run: Run[Any] = step.kind.load()(step.settings, inputs)
         return run
 
     def _while_reporting(self, checkpoint: Checkpoint, run: Run[Any]) -> Iterator[Batch]:

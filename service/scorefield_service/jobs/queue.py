@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from scorefield.files.ensemble_file import file_size
 from scorefield.runs.kinds import KINDS
 from scorefield.specs.results import Progress
-from scorefield.specs.settings import TrainSettings
+from scorefield.specs.settings import FromModel, TrainingChoices
+from scorefield.theories.base import LatticeTheory
 from scorefield_service.errors import ConflictError, NotFoundError
 from scorefield_service.jobs.admission import check_room
 from scorefield_service.jobs.dispatch import Dispatcher
@@ -109,6 +111,11 @@ class JobQueue:
         log.info("Job resumed", job_id=job_id)
         return self.get(job_id)
 
+    def room_for(self, theory: LatticeTheory) -> int:
+        """How many configurations a job may make if it decides on their number itself."""
+        room = min(self._settings.max_job_disk, self._catalogue.free_bytes)
+        return min(self._settings.max_samples, room // file_size(theory, 2))
+
     def check_coming(self, entry: Entry) -> None:
         """Refuse a model or ensemble that is not ready, and whose job has stopped."""
         if not entry.ready and entry.job_id and (job := self.get(entry.job_id)).status in ("failed", "cancelled"):
@@ -156,11 +163,13 @@ class JobQueue:
         source: Entry
         if model_id := spec.input_ids.get("model") or spec.input_ids.get("init"):
             source = model = self._catalogue.models.get(model_id)
-            if isinstance(spec, TrainSettings) and model.training:
+            if isinstance(spec, TrainingChoices) and model.training:
                 spec.check_init(model.theory, model.training.recipe)
+            if isinstance(spec, FromModel) and model.training:
+                spec.check_model(model.theory, model.training)
         elif ensemble_id := spec.input_ids.get("ensemble"):
             source = self._catalogue.ensembles.get(ensemble_id)
-            if isinstance(spec, TrainSettings):
+            if isinstance(spec, TrainingChoices):
                 spec.check_theory_of_data(source.theory)
         else:
             return None

@@ -9,7 +9,7 @@ from scorefield.runs.kinds import KINDS, Step
 from scorefield.theories.base import LatticeTheory
 from scorefield_service.jobs.admission import check_size
 from scorefield_service.jobs.dispatch import SHORT_SECONDS
-from scorefield_service.schemas import SPECS, JobSpec, Products
+from scorefield_service.schemas import ID_FIELDS, SPECS, JobSpec, Products
 from scorefield_service.settings import Settings
 from scorefield_service.store.catalogue import Catalogue
 from scorefield_service.store.rows import new_id
@@ -29,7 +29,7 @@ class Submission:
 
     @property
     def needed_bytes(self) -> int:
-        """The ensemble that is being finished exists both in parts and as a file."""
+        """The ensemble that is being finished exists both in segments and as a file."""
         sizes = [file_size(entry["theory"], entry["samples"]) for entry in self._ensembles]
         return sum(sizes) + max(sizes, default=0)
 
@@ -56,7 +56,9 @@ class Submission:
                 self._models.append(entry)
                 model_id = entry_id
             elif step.kind.makes == "ensemble":
-                self._ensembles.append(entry | {"method": step.kind.method, "samples": step.samples})
+                self._ensembles.append(
+                    entry | {"method": step.kind.method, "samples": 0 if step.is_open_ended else step.samples}
+                )
                 ensemble_ids[step.name] = entry_id
         if len(ensemble_ids) > 1:
             return Products(model_id=model_id, ensemble_ids=ensemble_ids)
@@ -64,13 +66,12 @@ class Submission:
 
     def _add_as_jobs(self, scan_id: str, steps: list[Step]) -> list[str]:
         """Give each step a job of its own, and return the ids of those that make an ensemble."""
-        job_ids, model_ids = {step: new_id() for step in steps}, dict[Step | None, str | None]({None: None})
+        job_ids, model_ids = {step: new_id() for step in steps}, dict[Step, str | None]()
         for step, job_id in job_ids.items():
-            source = {"model_id": model_ids[step.model]} if step.model else {}
+            source = {ID_FIELDS[name][0]: model_ids[each] for name, each in step.sources.items()}
             spec = step.settings.part(SPECS[step.kind.name], kind=step.kind.name, **source)
-            model_ids[step] = self.add(
-                job_id, spec, step.theory, scan_id=scan_id, source_id=model_ids[step.model]
-            ).model_id
+            source_id = next(iter(source.values()), None)
+            model_ids[step] = self.add(job_id, spec, step.theory, scan_id=scan_id, source_id=source_id).model_id
         return [job_id for step, job_id in job_ids.items() if step.samples]
 
     def write(self, connection: sa.Connection) -> None:

@@ -31,7 +31,8 @@ export class FieldsView {
     const reach = Math.max(...fields.map((field) => field.reduce((most, value) => Math.max(most, Math.abs(value)), 0)));
     this.#pictures.replaceChildren(...fields.map((field) => picture(field, theory.shape, reach)));
     this.card.firstChild.textContent = `Configurations: ${samplerOf(method)}`;
-    this.#caption.textContent = `The latest of ${count(available)} out of ${count(samples)}. Blue is φ < 0, red φ > 0, up to ${reach.toFixed(1)}.`;
+    const made = count(available) + (samples ? ` out of ${count(samples)}` : "");
+    this.#caption.textContent = `The latest of ${made}. Blue is φ < 0, red φ > 0, up to ${reach.toFixed(1)}.`;
     this.card.hidden = false;
     this.#shown = available;
   }

@@ -11,6 +11,7 @@ const SCANNED = {
   susceptibility: "Susceptibility V(⟨m²⟩ − ⟨m⟩²)",
   abs_susceptibility: "Susceptibility V(⟨m²⟩ − ⟨|m|⟩²)",
 };
+const NOT_REACHED = "The error that was asked for was not reached, within the limits on the work and on its precision.";
 const REMARKS = {
   signs_randomised: "The signs of m were randomised, as the import does not visit both vacua freely.",
   vacua_reweighted: "The vacua were reweighted, as the import does not visit both freely.",
@@ -27,8 +28,9 @@ export function resultOf(result) {
   const sides = result.training ? [result.diffusion, result.hmc] : [result];
   const training = result.training && element("p.hint", trainingOf(result.training));
   const remarks = Object.entries(REMARKS).map(([name, text]) => result.diagnostics?.[name] && element("p.hint", text));
+  const missed = sides[0].diagnostics?.error_reached === false && element("p.hint", NOT_REACHED);
   return [
-    card("Observables", training, ...remarks, observablesOf(sides, result.z), verdictOf(result)),
+    card("Observables", training, ...remarks, missed, observablesOf(sides, result.z), verdictOf(result)),
     element("div.panels", curveCharts(sides)),
   ];
 }
@@ -48,6 +50,7 @@ function verdictOf({ reliable, problems }) {
 function observablesOf(sides, z) {
   const numbers = sides.map((side) => (side.reliable ? side.observables : side.unchecked));
   const row = (label, cells, score) => [label, ...cells, ...(z ? [score?.toFixed(1)] : [])];
+  const worth = sides.map((side) => count(side.equivalent_samples ?? side.effective_samples));
   const names = [...new Set(numbers.flatMap(Object.keys))];
   return table(
     [
@@ -67,6 +70,7 @@ function observablesOf(sides, z) {
         "effective samples",
         sides.map((side) => count(side.effective_samples)),
       ),
+      ...(sides.some((side) => side.equivalent_samples) ? [row("worth independent ones", worth)] : []),
       row(
         "ESS",
         sides.map((side) => percent(side.ess)),

@@ -20,7 +20,7 @@ from scorefield.specs.records import HmcRecord
 from scorefield.specs.settings import HmcSettings
 
 _SITES_PER_BATCH = {"cpu": 2**17, "cuda": 2**22}
-_SHORTEST_CHAIN = 200
+SHORTEST_CHAIN = 200
 """Stored configurations in a chain, where `samples` allows: four times what the checks ask at τ_int = 1."""
 _FEWEST_CHAINS = 4
 _MOST_CHAINS = 1024
@@ -45,10 +45,10 @@ class Hmc:
         self._jitter = np.random.default_rng(derive_seed(seed, "jitter"))
 
         fitting = min(_SITES_PER_BATCH[device.type] // volume, _MOST_CHAINS)
-        wanted = max(_FEWEST_CHAINS, min(fitting, settings.samples // _SHORTEST_CHAIN))
-        self._chain_count = settings.chains or min(wanted, settings.samples)
+        wanted = max(_FEWEST_CHAINS, min(fitting, settings.samples // SHORTEST_CHAIN))
+        self.chain_count = settings.chains or min(wanted, settings.samples)
         # Tuning is steadier with more chains, and on a small lattice they cost nothing.
-        warming = max(self._chain_count, _FEWEST_CHAINS, min(fitting, 16))
+        warming = max(self.chain_count, _FEWEST_CHAINS, min(fitting, 16))
         work = f"running {warming:,} chains of {volume:,} sites"
         check_fits(bytes_per_site * warming * volume, device, work, "run fewer chains")
         with full_precision():
@@ -82,14 +82,14 @@ class Hmc:
         with threads_for(1):
             self._warmup.observe(self.chains, outcome)
         if self.warm_up_steps is None:
-            self.chains = Chains(*(values[: self._chain_count] for values in self.chains))
+            self.chains = Chains(*(values[: self.chain_count] for values in self.chains))
         return False
 
     def record(self, seconds: float, warmup_seconds: float) -> HmcRecord:
-        trajectories, transition = self._trajectories * self._chain_count, self._warmup.transition
+        trajectories, transition = self._trajectories * self.chain_count, self._warmup.transition
         return HmcRecord(
             plain=self._settings.plain,
-            chains=self._chain_count,
+            chains=self.chain_count,
             thinning=self._thinning,
             step_size=transition.step_size,
             trajectory_length=transition.length,
@@ -109,7 +109,7 @@ class Hmc:
             "warmup": self._warmup.state(),
             "generator": generator_state(self.generator),
             "jitter": self._jitter.bit_generator.state,
-            "counts": [self._chain_count, self._trajectories, self._accepted, self._divergences],
+            "counts": [self.chain_count, self._trajectories, self._accepted, self._divergences],
         }
 
     def restore(self, state: State) -> None:
@@ -118,11 +118,11 @@ class Hmc:
         self._warmup.restore(state["warmup"])
         restore_generator(self.generator, state["generator"])
         self._jitter.bit_generator.state = state["jitter"]
-        self._chain_count, self._trajectories, self._accepted, self._divergences = state["counts"]
+        self.chain_count, self._trajectories, self._accepted, self._divergences = state["counts"]
 
     @property
     def _thinning(self) -> int:
         """Thinning by about τ_int leaves τ_int ≈ 1 in what is stored. Chains that have to be short get more."""
-        shortfall = min(4.0, max(1.0, _SHORTEST_CHAIN * self._chain_count / self._settings.samples))
+        shortfall = min(4.0, max(1.0, SHORTEST_CHAIN * self.chain_count / self._settings.samples))
         wanted = round(self._warmup.autocorrelation_time * shortfall)
         return self._settings.thinning or min(max(1, wanted), _MOST_THINNING)
