@@ -271,7 +271,7 @@ def run_scan(
     resume: bool = False,
     on_progress: OnProgress | None = None,
 ) -> Scan:
-    """Find curves over a range of κ for each size, and their Binder crossings. Each run and each training has the budget.
+    """Find curves over a range of κ for each size, and their Binder crossings. Budgets are those of each step.
 
     `out` is a folder, for every ensemble and model, and for the result as JSON, CSV and a plot. With `resume`, the
     sizes are added to those of a finished scan there.

@@ -14,7 +14,7 @@ INDEPENDENT = -1
 """The chain number of an independent draw."""
 
 EVEN_CONTROLS, BAND_CONTROLS = range(1, 10), range(10, 17)
-"""The columns of a draw's `controls` that `scorefield.models.controls` fills from its zero mode's size, and from bands."""
+"""Columns of a draw's `controls`. `scorefield.models.controls` says what these and the next ones hold."""
 SIGNED_CONTROL, SQUARE_CONTROL, CUBIC_CONTROL, QUARTIC_CONTROL, CONTROLS = 0, 17, 18, 19, 20
 
 _NAMING_CONFIGURATIONS = 32

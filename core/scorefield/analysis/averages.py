@@ -95,12 +95,12 @@ class Averages:
         return float(self._counts.mean())
 
     def fluctuations(self, deviations: Floats) -> Floats:
-        """The share of each configuration in the error of the mean of some `weights` times values, over `mean_weight`."""
+        """Each configuration's share in the error of a weighted mean, from `weights` times its distance from that."""
         unexplained = self.controls.fluctuations(deviations, self.kept) if self.controls else deviations
         return self.allowance / self.mean_weight * unexplained
 
     def worth(self, found: dict[str, Measured]) -> float:
-        """How many independent configurations of the theory would give every order parameter the error that is `found`."""
+        """The fewest independent configurations of the theory that give an order parameter its `found` error."""
 
         def as_if_unweighted(quantity: Callable[[Columns], Floats]) -> "Obs":
             value = np.mean(self.weights * (values := quantity(self.summary)))
@@ -114,6 +114,11 @@ class Averages:
         """The value with the Γ-method's error, which is 0 where the data give none."""
         if not all(np.isfinite(deltas).all() for deltas in observable.deltas.values()):
             return Measured(value=0, error=0)
+        if self.independent:  # the Γ-method's result at S = 0, without its transforms
+            (deltas,) = observable.deltas.values()
+            return Measured(
+                value=observable.value, error=math.sqrt(deltas @ deltas / (len(deltas) * (len(deltas) - 1)))
+            )
         observable.gamma_method(S=self.window_factor)
         return Measured(value=observable.value, error=observable.dvalue)
 

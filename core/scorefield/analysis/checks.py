@@ -60,11 +60,11 @@ class Checks:
         """On a long, thin lattice a sampler can miss the rare pairs of domain walls, and show no other sign of it.
 
         Half of those pairs halve |m|. If they would move its variance by two errors, the ensemble must have some.
-        Gives that move where it has too few.
+        Where it has too few, this gives the move of those that it lacks.
         """
         size, weights = np.abs(mean.summary["magnetization"] - mean.theory.mirror), mean.weights
         typical, variance = np.average(size, weights=weights), float(np.cov(size, aweights=weights))
-        if _is_covered(weights[size < typical / 2]):
+        if _is_covered(walled := weights[size < typical / 2]):
             return 0
         share = min(0.1, mean.theory.domain_walls() ** 2 / 4)
         if (move := self._in_errors(share * typical**2 / 2, variance)) >= _MOVE_THAT_MATTERS:
@@ -72,7 +72,7 @@ class Checks:
                 f"About {share:.1g} of the configurations should have domain walls that halve |m|, and too few do: "
                 f"take many more samples by HMC, or use a shorter lattice or a smaller {mean.theory.coupling.symbol}."
             )
-        return move
+        return move * max(0, 1 - walled.sum() / (share * len(weights))) if share else 0
 
     def _check_wells(self, mean: Averages, has_tried_every_well: bool) -> float:
         """Near a first-order transition a sampler can miss a whole phase, and pass every other check.

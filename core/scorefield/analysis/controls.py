@@ -21,11 +21,11 @@ from scorefield.ensemble import (
     Floats,
 )
 
-_DRAWS_PER_CONTROL = 25
+_DRAWS_PER_CONTROL = 20
 _FEWEST_CONTROLS = 4
-_UNSEEN = 1e-6
-"""A combination of controls with less than this share of their variance in the draws is left out of the fit."""
-_HIGHEST_LEVERAGE = 0.99
+_RIDGE = 1.0
+"""Every coefficient is held toward 0 as if by so many draws. A control whose variance lies in a tail that the draws
+have hardly reached would otherwise be fitted to a few of them."""
 _ROWS_AT_ONCE = 2**12
 
 _EVEN, _BANDS = EVEN_CONTROLS, BAND_CONTROLS
@@ -57,12 +57,10 @@ class Controls:
             columns = stored[part].T.astype(np.float64, order="C")
             for number, factors in enumerate(_PRODUCTS[:count], 1):
                 basis[part, number] = columns[list(factors)].prod(0)
-        sizes, directions = np.linalg.eigh(basis.T @ basis)
-        whitening = directions[:, (seen := sizes > _UNSEEN * draws)] / np.sqrt(sizes[seen])
+        whitening = np.linalg.inv(np.linalg.cholesky(basis.T @ basis + np.diag([0] + [_RIDGE] * count))).T
         for part in parts:
-            basis[part, : seen.sum()] = basis[part] @ whitening
-        self._basis, self.count = basis[:, : seen.sum()], int(seen.sum()) - 1
-        self._unfitted = 1 - np.einsum("ij,ij->i", self._basis, self._basis).clip(max=_HIGHEST_LEVERAGE)
+            basis[part] = basis[part] @ whitening
+        self._basis, self.count, self._unfitted = basis, count, 1 - np.einsum("ij,ij->i", basis, basis)
 
         in_sample = draws * self._basis @ whitening[0]
         correction = (1 - in_sample / draws) / self._unfitted

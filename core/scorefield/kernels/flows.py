@@ -1,4 +1,4 @@
-"""The flow dz/dt = N(z) of the spectral network, by a tableau with one stage for each noise level of its coefficients."""
+"""The flow dz/dt = N(z) of the spectral network, by a tableau with a stage for each of its noise levels."""
 
 from typing import Any
 

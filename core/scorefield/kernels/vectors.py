@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
 Vector = Any
@@ -146,24 +146,17 @@ def negate_where_odd(_: Any, vector: Any, bits: Any) -> Any:
 def _define(operations: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None:
     """Let Python's operations work lane by lane, on two vectors or on one and a number."""
 
-    @_instruction
-    def apply(_: Any, first: Any, second: Any) -> Any:
-        vector = first if isinstance(first, _VectorType) else second
+    def typer(first: Any, second: Any) -> Any:
+        return next((kind for kind in (first, second) if isinstance(kind, _VectorType)), None)
 
-        def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            pairs = zip(values, signature.args, strict=True)
-            return emit(builder, *(_spread(context, builder, *pair, vector.width) for pair in pairs))
-
-        return vector(first, second), code
-
-    def on_vectors(first: Any, second: Any) -> Any:
-        return apply(first, second)
-
-    def choose(first: Any, second: Any) -> Any:
-        return on_vectors if isinstance(first, _VectorType) or isinstance(second, _VectorType) else None
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_spread(context, builder, *pair, signature.return_type.width) for pair in pairs))
 
     for operation in operations:
-        overload(operation, jit_options={"forceinline": True})(choose)
+        type_callable(operation)(lambda _: typer)
+        for kinds in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
+            lower_builtin(operation, *kinds)(code)
 
 
 _define([operator.add, operator.iadd], lambda builder, *pair: builder.fadd(*pair, flags=["contract"]))

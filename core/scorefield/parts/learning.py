@@ -1,6 +1,5 @@
 """A small network, and the plain loop that fits a model to data."""
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -17,10 +16,14 @@ def perceptron(
     """Two hidden layers, initialised without touching torch's global generator. A `gain` of √6 is He's."""
 
     def linear(fan_in: int, fan_out: int, weight_scale: float = 1, bias_scale: float = 1) -> nn.Module:
-        layer: nn.Linear = nn.utils.skip_init(nn.Linear, fan_in, fan_out)
-        for parameter, scale in ((layer.weight, weight_scale), (layer.bias, bias_scale)):
-            bound = scale / math.sqrt(fan_in)
-            nn.init.uniform_(parameter, -bound, bound, generator=generator)
+        layer = nn.Linear(fan_in, fan_out, device="meta")  # `skip_init` would spend half a second on importing SymPy
+        layer.weight, layer.bias = (
+            nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=generator))
+            for shape, bound in (
+                ((fan_out, fan_in), weight_scale / fan_in**0.5),
+                ((fan_out,), bias_scale / fan_in**0.5),
+            )
+        )
         return layer
 
     return nn.Sequential(

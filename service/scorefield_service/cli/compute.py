@@ -1,5 +1,7 @@
 """The commands that compute in this process, with no server: one for each kind in the registry."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +15,8 @@ from scorefield_service.cli.report import conclude
 
 app = typer.Typer()
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Importing torch and pyerrors makes a million objects, and the usual collections then take a fifth of the time."""
 _INPUTS = {
     "model": Annotated[Path, typer.Argument(help="A file that `scorefield train` wrote.")],
     "ensemble": Annotated[
@@ -41,6 +45,8 @@ _Resume = Annotated[
 def _add_command(kind: Kind) -> None:
     def command(**given: Any) -> None:
         as_json, settings = given.pop("as_json"), kind.settings(**options.take_settings(kind.settings, given))
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # or the last collection would take a second
         from scorefield.runs.local import execute
 
         with show_progress() as on_progress:
