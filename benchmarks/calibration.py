@@ -21,7 +21,7 @@ from scorefield.models.flow import Flow
 from scorefield.samplers.draws import noise_for
 
 Numbers = dict[str, Measured]
-RUNS_PER_MODEL = 25
+RUNS_PER_MODEL = 50
 TRUTH_SAMPLES = 400_000
 
 
@@ -32,6 +32,8 @@ def square(extent: int, kappa: float, lambda_: float = 0.022) -> Theory:
 CRITICAL, BROKEN, STRONG = square(8, 0.2705), square(8, 0.28), square(16, 0.3307, 0.5)
 NEARLY_FREE = square(16, 0.25)
 """Its weights are so even that single precision limits the free energy of a long run."""
+IN_A_FIELD = Theory(shape=(8, 8), kappa=0.275, lambda_=0.022, external_field=0.01)
+STRONG_8, DEEP = square(8, 0.3307, 0.5), square(8, 0.3)
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,16 @@ def accepted(ensemble: Ensemble, kappa: float | None = None) -> Numbers:
 
 
 def checked(ensemble: Ensemble) -> Numbers:
-    """A long run stands for the truth only if it agrees with the independent reference, which is coarser."""
-    estimate = scorefield.estimate(ensemble, with_curves=False)
-    if not estimate.reliable or max(map(abs, REFERENCE[estimate.theory].z_scores(estimate).values())) > 4:
+    """A long run stands for the truth only if it agrees with an independent, coarser answer: the reference, or HMC."""
+    theory, estimate = ensemble.header.theory, scorefield.estimate(ensemble, with_curves=False)
+    if theory in REFERENCE:
+        scores = REFERENCE[theory].z_scores(estimate).values()
+    else:
+        chains = scorefield.estimate(scorefield.run_hmc(theory, 100_000, seed=2), with_curves=False).observables
+        scores = {name: z_score(each, estimate.numbers[name]) for name, each in chains.items()}.values()
+    if not estimate.reliable or max(map(abs, scores)) > 4:
         raise SystemExit(f"The long run is no truth: {estimate}")
-    return estimate.observables | {"magnetization": Measured(value=0, error=0)}
+    return estimate.observables | ({"magnetization": Measured(value=0, error=0)} if theory.is_symmetric else {})
 
 
 @cache
@@ -64,9 +71,10 @@ def truth_by_hmc(theory: Theory) -> Numbers:
 
 
 @cache
-def truth_with_free_energy(theory: Theory) -> Numbers:
-    model = scorefield.train(theory, updates=2400, seed=1)
-    truth = checked(scorefield.sample(model, TRUTH_SAMPLES // 4, seed=1)) | truth_by_hmc(theory)
+def truth_by_draws(theory: Theory) -> Numbers:
+    """No chain is precise enough for draws with controls. This model is none of those that are judged."""
+    model = scorefield.train(theory, updates=3000, seed=1)
+    truth = checked(scorefield.sample(model, TRUTH_SAMPLES, seed=1))
     return truth | {"free_energy_density": free_energy_past_rounding(model)} if theory == NEARLY_FREE else truth
 
 
@@ -82,7 +90,7 @@ def free_energy_past_rounding(model: scorefield.Model) -> Measured:
     return Measured(value=-log_z / theory.volume, error=error / theory.volume)
 
 
-@lru_cache(1)
+@lru_cache(4)
 def trained(theory: Theory, updates: int | None, seed: int) -> scorefield.Model:
     return scorefield.train(theory, updates=updates, seed=seed)
 
@@ -104,7 +112,7 @@ def by_model(theory: Theory, updates: int | None, samples: int, with_hmc: bool |
         return accepted(sampler(trained(theory, updates, seed - seed % RUNS_PER_MODEL), samples, seed=seed))
 
     name = {None: "Draws", True: "Chain with HMC", False: "Chain without HMC"}[with_hmc]
-    truth = partial(truth_with_free_energy if with_hmc is None else truth_by_hmc, theory)
+    truth = partial(truth_by_draws if with_hmc is None else truth_by_hmc, theory)
     return Group(f"{name}, {updates or 'default'} updates", theory, samples, run, truth, updates is None)
 
 
@@ -120,10 +128,10 @@ def groups() -> Iterator[Group]:
         yield by_hmc(theory, 10_000)
     yield by_hmc(STRONG, 2000)
     yield by_hmc(CRITICAL, 10_000, sampled_at=0.2672)
-    for theory in papers:
-        yield by_model(theory, None, 10_000)
-    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 40), (STRONG, 400), (STRONG, 700)):
-        yield by_model(theory, updates, 5000)
+    for theory, samples in itertools.product((*papers, STRONG_8, IN_A_FIELD, DEEP), (500, 10_000)):
+        yield by_model(theory, None, samples)
+    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 150), (STRONG_8, 250), (IN_A_FIELD, 100)):
+        yield from (by_model(theory, updates, samples) for samples in (500, 10_000))
     yield by_model(CRITICAL, 20, 2000, with_hmc=True)
     yield by_model(STRONG, 150, 2000, with_hmc=True)
     yield by_model(CRITICAL, 100, 2000, with_hmc=False)

@@ -30,7 +30,8 @@ def interrupted(build, device, file, every):
 
 def assert_same_ensemble(run, batches, whole, fields):
     assert np.array_equal(np.concatenate([batch.fields for batch in batches]), np.concatenate(fields))
-    assert np.array_equal(np.concatenate([batch.summary for batch in batches]), whole.summary)
+    known_early = [name for name in whole.summary.dtype.names if name != "control_factor"]
+    assert np.array_equal(np.concatenate([batch.summary for batch in batches])[known_early], whole.summary[known_early])
     assert run.finish().sampler.model_dump(exclude=TIMES) == whole.header.sampler.model_dump(exclude=TIMES)
 
 
@@ -49,7 +50,7 @@ def test_a_timed_training_keeps_its_length_and_its_spent_time(tmp_path):
     chosen, cpu = TrainSettings(theory=CRITICAL, max_seconds=1, seed=1), torch.device("cpu")
     assert Training(chosen, cpu).progress.completed == 0  # a worker asks before the first update
     resumed = interrupted(lambda: Training(chosen, cpu), cpu, tmp_path / "checkpoint", every=7)[0].finish()
-    repeated = scorefield.train(CRITICAL, updates=resumed.training.updates, seed=1, device=cpu)
+    repeated = scorefield.train(CRITICAL, updates=resumed.training.updates, **dict(resumed.training.recipe), seed=1)
     assert (resumed.training.stopped_by, resumed.training.ess) == ("max_seconds", repeated.training.ess)
 
 
@@ -83,7 +84,7 @@ def test_sampling_goes_on_exactly(model, tmp_path):
 def test_work_with_an_earlier_releases_checkpoint_starts_again_without_its_configurations(tmp_path):
     (staging := tmp_path / "staging").mkdir()
     workspace, cpu = Unfinished(tmp_path, CRITICAL), torch.device("cpu")
-    workspace.checkpoint.write_bytes(encode_checkpoint({}).replace(b'"format_version":"4"', b'"format_version":"3"'))
+    workspace.checkpoint.write_bytes(encode_checkpoint({}).replace(b'"format_version":"5"', b'"format_version":"3"'))
     workspace.segment(50).write_bytes(b"of another run")
     checkpoint = Checkpoint(workspace, staging, "start again")
     checkpoint.restore(run := starts.hmc(HmcSettings(theory=CRITICAL), starts.Inputs(cpu)), cpu)

@@ -148,8 +148,8 @@ def test_training_works_inside_no_grad():
         assert scorefield.train(CRITICAL, updates=2, seed=1).training.updates == 2
 
 
-def rates(updates=None, max_seconds=None, ess=0.5, most=math.inf):
-    plan, seen = RateSchedule(lambda _: 0.004, updates, max_seconds, cap=2400, most=most), []
+def rates(updates=None, max_seconds=None, ess=0.5, most=None):
+    plan, seen = RateSchedule(lambda _: 0.004, updates, max_seconds, most or 2400, is_bounded=bool(most)), []
     while not plan.done:
         seen.append(plan.learning_rate)
         plan.count_update(ess, 2 * len(seen) * 0.01)

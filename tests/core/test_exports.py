@@ -118,5 +118,9 @@ def test_the_csv_holds_every_digit_of_every_measurement(ensemble, tmp_path):
     scorefield.export_csv(ensemble, tmp_path / "e.csv")
     table, summary = np.genfromtxt(tmp_path / "e.csv", delimiter=",", names=True), ensemble.summary
     assert np.array_equal(table["index"], np.arange(len(ensemble)))
-    assert all(np.array_equal(table[name], summary[name]) for name in summary.dtype.names[:-1])
+    assert all(np.array_equal(table[name], summary[name]) for name in summary.dtype.names[:-3])
     assert np.array_equal(table["two_point_2"], summary["two_point"][:, 2])
+    if ensemble.header.has_controls:
+        weights = np.exp(table["log_weight"] - table["log_weight"].max()) * table["control_factor"]
+        expected = scorefield.estimate(ensemble).observables["phi_squared"].value
+        assert np.average(table["phi_squared"], weights=weights) == pytest.approx(expected, rel=1e-12)

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from scorefield import Theory
 from scorefield.actions.registry import action_of
+from scorefield.kernels.flows import carry
+from scorefield.kernels.tableau import ONE_SLOPE
 from scorefield.models.flow import Flow
 from scorefield.models.prior import ZeroModePrior
 from scorefield.models.score import Diffusion
@@ -18,9 +20,9 @@ from scorefield.specs.records import Architecture
 from tests.theories import CPU, normal, theories
 
 
-def random_diffusion(theory):
+def random_diffusion(theory, channels=6):
     """In float64, and far from the small weights that it starts with."""
-    architecture = Architecture(sigma_min=0.05, sigma_max=10)
+    architecture = Architecture(channels=channels, sigma_min=0.05, sigma_max=10)
     diffusion = Diffusion(action_of(theory, CPU), architecture, torch.Generator().manual_seed(0)).double()
     diffusion.requires_grad_(False)
     for number, parameter in enumerate(diffusion.parameters()):
@@ -34,11 +36,11 @@ def random_diffusion(theory):
 @settings(max_examples=15)
 def test_the_divergence_matches_autograd(theory, log_sigma):
     coefficients = random_diffusion(theory).network(torch.tensor([log_sigma], dtype=torch.float64))
-    factor = normal(1, theory.volume, seed=3)[:, coefficients.lattice.shell.flatten()]
+    factor = normal(1, len(coefficients.lattice.shell_sizes), seed=3)
     coefficients, modes = coefficients.scaled(factor), normal(1, 1, *theory.shape)
     jacobian = torch.autograd.functional.jacobian(coefficients, modes, vectorize=True)
-    value, divergence = coefficients.with_divergence(modes)
-    torch.testing.assert_close(value, coefficients(modes))
+    value, divergence = carry(coefficients, ONE_SLOPE, modes[0])
+    torch.testing.assert_close(value, coefficients(modes)[0])
     torch.testing.assert_close(divergence.squeeze(), jacobian.reshape(theory.volume, -1).trace())
 
 

@@ -2,8 +2,11 @@
 
 import copy
 import importlib
+import os
 import pkgutil
-from unittest.mock import patch
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,22 +15,37 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from scorefield import Theory, kernels
+from scorefield.kernels import compiling
 from scorefield.kernels.base import Kernel
 from scorefield.kernels.clusters import flip_clusters
+from scorefield.kernels.coefficients import Coefficients
+from scorefield.kernels.flows import carry, carry_with_score
 from scorefield.kernels.sines import sines_and_cosines
-from scorefield.kernels.site_layer import SiteLayer, evaluate_layer
+from scorefield.parts.ode import ADAMS_MOULTON
+from scorefield.parts.schedules import SCHEDULES
 from tests.core.test_flow import random_diffusion
 from tests.theories import normal, shapes
 
 
 def phases(shape, count, scale):
-    return ((10**scale * normal(count, *shape)).float(),)
+    return ((10**scale * normal(64 + count, *shape)).float(),)
 
 
-def layer_and_modes(shape, count, scale):
-    layer = random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1)).network(torch.tensor([scale]).double()).layer
-    stronger = layer._replace(weight_in=4 * layer.weight_in, gain=4 * layer.gain)
-    return SiteLayer(layer.lattice, *(each.float() for each in stronger[1:])), normal(1, count, *shape).float()
+def flow_and_modes(shape, count, scale):
+    """From one step to nine, with one channel to seven."""
+    diffusion = random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1), channels=1 + count % 7)
+    sigmas, tableau = ADAMS_MOULTON.stages(SCHEDULES["vp"], np.exp(scale) * np.linspace(1.5, 1, 2 + count % 9))
+    velocity = diffusion.velocity(torch.tensor(sigmas).double())
+    stronger = replace(velocity, weight_in=4 * velocity.weight_in)
+    return (
+        Coefficients(velocity.lattice, *(each.float() for each in stronger.tensors)),
+        tableau,
+        normal(count, *shape).float(),
+    )
+
+
+def with_score(shape, count, scale):
+    return *flow_and_modes(shape, count, scale), normal(count, *shape, seed=1).float()
 
 
 def clusters(shape, count, scale):
@@ -37,13 +55,24 @@ def clusters(shape, count, scale):
     return fields, 0.3 * fields[: len(fields) * (count % 2)], neighbours, 2**scale, np.random.default_rng(count)
 
 
-ARGUMENTS = {sines_and_cosines: phases, evaluate_layer: layer_and_modes, flip_clusters: clusters}
+ARGUMENTS = {sines_and_cosines: phases, carry: flow_and_modes, carry_with_score: with_score, flip_clusters: clusters}
 
 
 def in_double(value):
-    if isinstance(value, SiteLayer):
-        return SiteLayer(*map(in_double, value))
+    if isinstance(value, Coefficients):
+        return Coefficients(value.lattice, *map(in_double, value.tensors))
     return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else copy.deepcopy(value)
+
+
+def with_gradients(function, arguments):
+    """Its results, or else its first argument; and the gradients of the first result, if it has any."""
+    tensors = [*arguments[0].tensors, arguments[2]] if len(arguments) == 4 else []
+    for tensor in tensors:
+        tensor.requires_grad_()
+    results = function(*arguments) or arguments[:1]
+    if not tensors:
+        return results
+    return *results, *torch.autograd.grad((results[0] * normal(*results[0].shape, seed=2)).sum(), tensors)
 
 
 def test_every_kernel_is_listed_here():
@@ -58,15 +87,42 @@ def test_every_kernel_is_listed_here():
 @example((16, 16), 35, 0.0)
 @example((72, 78), 9, 0.0)
 @example((11, 8, 12), 1, 0.0)
+@example((62, 32), 17, 0.0)
 def test_every_back_end_matches_the_reference(kernel, shape, count, scale):
     for serves, back_end in kernel.back_ends:
         arguments = ARGUMENTS[kernel](shape, count, scale)
         precise = [in_double(each) for each in arguments]
-        with patch("scorefield.kernels.site_layer._SMALLEST_VOLUME", 0), torch.no_grad():
-            assert serves(*arguments)
-            found, expected = back_end(*arguments) or arguments[:1], kernel.reference(*precise) or precise[:1]
+        assert serves(*arguments)
+        found, expected = with_gradients(back_end, arguments), with_gradients(kernel.reference, precise)
         sizes = [each.abs().max() for each in expected]
-        if kernel is evaluate_layer:  # its divergence is a sum whose terms may cancel
-            sizes[1] = np.prod(shape) * arguments[0].gain.abs().sum()
+        if kernel in (carry, carry_with_score):  # the divergence is a sum whose terms may cancel
+            terms = np.prod(shape) * precise[0].gain.abs().sum(1) + (
+                precise[0].zero_slope * precise[0].zero_amplitude
+            ).abs().sum(1)
+            sizes[len(arguments) - 2] = terms.detach().numpy() @ np.abs(arguments[1].weights)
         for ours, theirs, size in zip(found, expected, sizes, strict=True):
             assert (ours - theirs).abs().max() < 1e-5 * size
+
+
+def test_a_second_process_compiles_nothing_and_one_with_no_cache_works(tmp_path):
+    program = (
+        "import torch; from scorefield.kernels import sines; "
+        "print(float(sines.sines_and_cosines(torch.zeros(64))[1].sum()), len(sines._fill.stats.cache_hits))"
+    )
+
+    def run(folder):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(folder)}
+        return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True).stdout
+
+    (tmp_path / "file").touch()
+    assert [run(each) for each in (tmp_path, tmp_path, tmp_path / "file")] == ["64.0 0\n", "64.0 1\n", "64.0 0\n"]
+
+
+def test_a_change_to_any_kernel_leaves_the_cache_behind(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiling, "__file__", str(tmp_path / "compiling.py"))
+    folders = []
+    for text in ("one", "one", "another"):
+        (tmp_path / "callee.py").write_text(text)
+        folders.append(compiling._cache_folder.__wrapped__())
+    assert folders[0] == folders[1] != folders[2]

@@ -47,8 +47,8 @@ def test_the_pull_back_matches_finite_differences(theory, log_sigma):
     modes, covector, direction = (normal(1, 1, *theory.shape, seed=seed) for seed in range(3))
 
     def scalar(nudge):
-        value, divergence = network.with_divergence(modes + nudge * direction)
-        return float((covector * value).sum() + divergence)
+        activations = network.activations(point := modes + nudge * direction)
+        return float((covector * network.value(point, activations)).sum() + network.divergence(activations))
 
     slope = float((network.pull_back(covector, network.activations(modes)) * direction).sum())
     assert slope == pytest.approx((scalar(1e-6) - scalar(-1e-6)) / 2e-6, abs=1e-6, rel=1e-6)
@@ -58,16 +58,19 @@ def test_the_force_is_the_gradient_of_the_log_weight_along_the_flow():
     diffusion = random_diffusion(CRITICAL)
     polishing = Polishing(diffusion, TrainSettings(theory=CRITICAL), 4 + normal(100), torch.Generator())
     noise, nudge = normal(8, 4, 4), 1e-5 * normal(8, 4, 4, seed=1)
-    (end, force, log_weights), (nudged_end, _, nudged_log_weights) = (
+    (end, force, log_weights, _), (nudged_end, _, nudged_log_weights, _) = (
         polishing.follow(each, 12) for each in (noise, noise + nudge)
     )
-    expected, found = nudged_log_weights - log_weights, -(force * (nudged_end - end)[0]).sum((1, 2))
+    expected, found = nudged_log_weights - log_weights, -(force * (nudged_end - end)).sum((1, 2))
     assert (found - expected).norm() < 0.01 * expected.norm()  # both have the error of a dozen steps
 
 
 @given(st.floats(0, 5), st.floats(0.3, 1.2))
 def test_two_humps_become_a_prior_of_the_same_law(centre, width):
-    humps, prior = TwoHumps(torch.tensor([centre, 1e-3 + centre], dtype=torch.float64), width**2), ZeroModePrior(CPU)
+    humps, prior = (
+        TwoHumps.matching(torch.tensor([centre, 1e-3 + centre], dtype=torch.float64), width**2),
+        ZeroModePrior(CPU),
+    )
     prior.become(humps)
     quantiles, points = torch.linspace(0.5, 4, 8, dtype=torch.float64), normal(9).requires_grad_()
     law = torch.distributions.Normal(humps.centre, humps.log_width.exp())

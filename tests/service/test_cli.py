@@ -41,6 +41,21 @@ def test_train_sample_and_estimate(run):
     assert run("estimate e.h5 --json")[:2] == (0, out)
 
 
+def test_a_range_of_kappa_and_an_error_to_reach(run):
+    lattice = "--shape 4x4 --lambda 0.022"
+    assert "for κ from 0.26 to 0.28" in run(f"train {lattice} --kappa 0.26:0.28 --updates 300 --seed 1 --out m")[1]
+    status, out, _ = run("sample m --kappa 0.27 --until binder-cumulant=1e-3 --until phi_squared=0.01 --seed 1")
+    assert (status, "κ = 0.27," in out, "worth independent ones" in out) == (0, True, True)
+    for line, cause in (
+        ("sample m", "give a kappa in that range"),
+        ("sample m --kappa 0.27 --until binder=1e-3", "give NAME=ERROR"),
+        (f"train {lattice} --kappa 0,27 --out n", "kappa"),
+        (f"train {lattice} --kappa 0.26: --out n", "kappa"),
+    ):
+        status, _, err = run(line)
+        assert (status, cause in err) == (2, True), err
+
+
 def test_the_papers_choices_reach_the_library(run, ensemble_file):
     method = f"--preset paper --target d-tsi --ensemble {ensemble_file} --set clip=False --set batch-size=16"
     recipe = json.loads(run(f"train {THEORY} {method} --updates 2 --out m.safetensors --json")[1])["recipe"]

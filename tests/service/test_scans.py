@@ -133,3 +133,25 @@ def test_an_upload_in_the_other_convention_is_stored_as_phi(open_api, tmp_path):
     stored = np.load(io.BytesIO(api.get(f"/v1/ensembles/{entry['id']}/configurations").content))
     np.testing.assert_allclose(stored["field"], chi * np.sqrt(2), rtol=1e-6)
     assert (api.get("/v1/ensembles").json()["total"], list((tmp_path / "scratch").iterdir())) == (1, [])
+
+
+def test_a_model_of_a_range_draws_until_an_error_and_all_of_it_is_streamed(client):
+    theory = {"shape": [4, 4], "kappa": [0.26, 0.28], "lambda": 0.022}
+    model_id = client.submit({"kind": "train", "theory": theory, "updates": 300, "seed": 1}).model_id
+    asked = {"kappa": 0.27, "until": {"binder_cumulant": 2e-4}, "seed": 1}
+    job = client.submit({"kind": "sample", "model_id": model_id} | asked)
+    assert (client.ensemble(job.ensemble_id).samples, client.ensemble(job.ensemble_id).theory.kappa) == (0, 0.27)
+    streamed, found = np.concatenate(list(client.batches(job.ensemble_id))), client.wait(job.id, timeout=170).result
+    assert found.observables["binder_cumulant"].error <= 2e-4
+    assert len(streamed) == found.samples == client.ensemble(job.ensemble_id).samples < found.equivalent_samples
+
+    answer = client._http.post(f"/v1/models/{model_id}/samples", json=asked, timeout=170)
+    assert np.array_equal(np.load(io.BytesIO(answer.content)), streamed)
+    with pytest.raises(ServiceError, match=r"serves κ from 0\.26 to 0\.28"):
+        client.submit({"kind": "sample", "model_id": model_id, "kappa": 0.25})
+
+
+def test_a_job_that_cannot_reach_its_error_fails_and_so_does_its_stream(client):
+    job = client.submit({"kind": "hmc", "theory": CRITICAL, "until": {"binder_cumulant": 1e-7}})
+    with pytest.raises(ServiceError, match="ask for a larger error"):
+        list(client.batches(job.ensemble_id))

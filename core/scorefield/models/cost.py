@@ -6,9 +6,9 @@ Plans that rest on these figures, and not on a clock, are the same in every run 
 
 def update_seconds(volume: int) -> float:
     """One update of polishing."""
-    return 6e-3 + 1.4e-5 * volume
+    return 6e-3 + 2e-5 * volume
 
 
 def draw_seconds(volume: int) -> float:
     """One draw by the flow, with its measurements and its share of their analysis."""
-    return 1e-5 + 1.6e-7 * volume
+    return 1e-5 + 2e-7 * volume

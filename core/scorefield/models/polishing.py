@@ -77,7 +77,6 @@ _FORCE_ERRORS = (0.002, 0.01)
 polishing still gains at 0.005, and runs away from 0.05 on."""
 _STEP_FACTOR = 1.2
 _FEWEST_STEPS, _MOST_STEPS = 12, 96
-_VOLUME_POWER = 0.25
 
 
 class _Point(NamedTuple):
@@ -127,9 +126,7 @@ class Polishing(Fit):
 
         def rate(completed: int) -> float:
             """The rate is lower on a large lattice, as noise in the weights adds to the variance of ln w per site."""
-            return _RATE / math.sqrt(
-                max(1, (volume / 16**2) ** _VOLUME_POWER, (age + completed) / _UPDATES_AT_FULL_RATE)
-            )
+            return _RATE / math.sqrt(max(1, math.sqrt(volume) / 16, (age + completed) / _UPDATES_AT_FULL_RATE))
 
         updates = settings.updates and settings.updates - settings.score_updates
         cap, sufficient = (_OPEN_CAP, math.inf) if is_open else (polishing_cap(volume), _SUFFICIENT_ESS)

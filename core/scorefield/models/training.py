@@ -244,8 +244,15 @@ class Training:
         self._fit = Polishing(self._model, settings, zero_modes, self._generator, earlier, is_open)
 
     def _choose_start_of_polishing(self) -> None:
-        """The polished flow of a nearby theory is far ahead of the score's, and that of a distant one far behind."""
+        """The polished flow of a nearby theory is far ahead of the score's, and that of a distant one far behind.
+
+        That of another size of this theory starts no better, as its prior does not fit yet, but ends twice as good.
+        """
         if self._goes_on or not self._init or not self._init.diffusion.polished:
+            return
+        theirs, ours = self._init.theory, self._settings.theory
+        if theirs.dimensions == ours.dimensions and ours.matches(theirs.model_copy(update={"shape": ours.shape})):
+            take_polished(self._init.diffusion, self._model)
             return
         self._fit.conclude()
         own, before = self._selection.offer(self._model)[1], copy.deepcopy(self._model.state_dict())
