@@ -34,6 +34,7 @@ RUN pip install --no-cache-dir --constraint /src/constraints.txt /src
 ENV SCOREFIELD_DATA_DIR=/data \
     SCOREFIELD_DEVICE=$VARIANT \
     MPLCONFIGDIR=/tmp/matplotlib \
+    NUMBA_CACHE_DIR=/tmp/numba \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 WORKDIR /data

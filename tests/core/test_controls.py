@@ -146,6 +146,18 @@ def test_a_file_keeps_the_controls_and_notices_their_loss(model, tmp_path):
         scorefield.estimate(file)
 
 
+def test_a_histogram_of_few_draws_is_a_density(model):
+    for seed in range(10):
+        histogram = scorefield.estimate(scorefield.sample(model, 1000, seed=seed)).curves.histogram
+        values = np.array([each.value for each in histogram.reweighted])
+        assert (values.min() >= 0, values @ np.diff(histogram.edges)) == (True, pytest.approx(1))
+
+
+def test_reweighting_far_too_far_is_refused_and_uses_no_controls(draws):
+    found = scorefield.estimate(draws, reweight_to=0.6)
+    assert (found.reliable, found.equivalent_samples) == (False, None)
+
+
 def test_paths_and_a_few_draws_do_without(model):
-    for ensemble in (scorefield.sample(model, 500, weights="path", seed=1), scorefield.sample(model, 90, seed=1)):
+    for ensemble in (scorefield.sample(model, 500, weights="path", seed=1), scorefield.sample(model, 250, seed=1)):
         assert scorefield.estimate(ensemble).equivalent_samples is None

@@ -104,18 +104,20 @@ def test_every_back_end_matches_the_reference(kernel, shape, count, scale):
             assert (ours - theirs).abs().max() < 1e-5 * size
 
 
-def test_a_second_process_compiles_nothing_and_one_with_no_cache_works(tmp_path):
-    program = (
-        "import torch; from scorefield.kernels import sines; "
-        "print(float(sines.sines_and_cosines(torch.zeros(64))[1].sum()), len(sines._fill.stats.cache_hits))"
-    )
+def test_a_second_process_compiles_nothing_and_a_damaged_cache_or_none_does_no_harm(tmp_path):
+    program = "import torch, scorefield.kernels.sines as s; print(s.sines_and_cosines(torch.zeros(64))[1].sum())"
 
-    def run(folder):
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(folder)}
-        return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True).stdout
+    def loads_from(folder):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "NUMBA_DEBUG_CACHE": "1"}
+        output = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True).stdout
+        assert "tensor(64.)" in output
+        return "data loaded" in output
 
     (tmp_path / "file").touch()
-    assert [run(each) for each in (tmp_path, tmp_path, tmp_path / "file")] == ["64.0 0\n", "64.0 1\n", "64.0 0\n"]
+    assert [loads_from(each) for each in (tmp_path, tmp_path, tmp_path / "file")] == [False, True, False]
+    next(tmp_path.rglob("*.nbc")).write_bytes(b"")
+    assert not loads_from(tmp_path)
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 def test_a_change_to_any_kernel_leaves_the_cache_behind(monkeypatch, tmp_path):

@@ -147,7 +147,7 @@ def test_other_settings_never_go_on_from_a_checkpoint_nor_destroy_it(tmp_path):
 def test_damaged_configurations_in_a_checkpoint_are_noticed(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         scorefield.run_hmc(CRITICAL, 400, seed=1, out=tmp_path / "e.h5", on_progress=stop_past(8))
-    (segment,) = tmp_path.rglob("0.records")
+    (segment,) = tmp_path.rglob("0.segment")
     segment.write_bytes(bytes(4) + segment.read_bytes()[4:])
     with pytest.raises(InputError, match=r"delete .*damaged"):
         scorefield.run_hmc(CRITICAL, 400, seed=1, out=tmp_path / "e.h5", resume=True)
@@ -159,7 +159,7 @@ def test_a_missing_segment_is_named_and_overwriting_starts_afresh(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         run(on_progress=stop_past(20))
-    next(tmp_path.rglob("4.records")).unlink()
+    next(tmp_path.rglob("4.segment")).unlink()
     with pytest.raises(InputError, match="damaged"):
         run(resume=True)
     assert len(run(overwrite=True)) == 400

@@ -190,7 +190,7 @@ def test_sigterm_removes_the_unfinished_file(start, tmp_path):
 def test_a_killed_command_is_resumed_to_the_same_bits(start, run, tmp_path, stop):
     line = f"hmc {THEORY} --external-field 0.02 --samples 4000 --chains 1 --thinning 1"
     command = start(*line.split(), "--out", tmp_path / "resumed.h5")
-    wait_until(lambda: len(list(tmp_path.rglob("*.records"))) > 1)
+    wait_until(lambda: len(list(tmp_path.rglob("*.segment"))) > 1)
     command.process.send_signal(stop)
     assert command.process.wait(30) in (130, -stop)
     status, out, err = run(f"{line} --out resumed.h5 --resume --json")

@@ -52,7 +52,7 @@ class Checks:
                 f"There are {math.floor(self.effective_samples)} effective samples, and errors need "
                 f"{FEWEST_EFFECTIVE}: {self.remedy}."
             )
-            return replace(mean, kept=1.0)
+            return replace(mean, controls=None)
         missed = max(self._check_walls(mean), self._check_wells(mean, has_tried_every_well))
         return replace(mean, kept=min(1, math.hypot(mean.kept, missed)))
 

@@ -22,7 +22,8 @@ from scorefield.ensemble import (
 )
 
 _DRAWS_PER_CONTROL = 20
-_FEWEST_CONTROLS = 4
+_FEWEST_DRAWS = 300
+"""With half as many, one estimate in 250 was over 5σ off."""
 _RIDGE = 1.0
 """Every coefficient is held toward 0 as if by so many draws. A control whose variance lies in a tail that the draws
 have hardly reached would otherwise be fitted to a few of them."""
@@ -70,7 +71,7 @@ class Controls:
     def of(cls, ensemble: Ensemble) -> Self | None:
         """There are none for an ensemble that has stored none, or has too few draws to fit them."""
         count = min(len(ensemble) // _DRAWS_PER_CONTROL, len(_PRODUCTS))
-        is_usable = ensemble.header.has_controls and count >= _FEWEST_CONTROLS
+        is_usable = ensemble.header.has_controls and len(ensemble) >= _FEWEST_DRAWS
         return cls(ensemble.summary["controls"], count) if is_usable else None
 
     def fluctuations(self, values: Floats, kept: float) -> Floats:

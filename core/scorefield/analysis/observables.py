@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from pyerrors import Obs
 
 _BINS = 32
+_FEWEST_FOR_CONTROLS = 100
+"""In a bin with fewer configurations, controls add more noise than they take out."""
 _ERRORS_ABOVE_ZERO = 4
 _NEGLIGIBLE_SHARE = 1e-9
 
@@ -55,7 +58,11 @@ def curves(mean: Averages) -> Curves:
 
     def density(averages: Averages, shares: np.ndarray | float) -> list[Measured]:
         counts = ((1 - shares) * (bins == each) + shares * (image_bins == each) for each in range(_BINS))
-        return [averages.measured(averages(height * each)) for each in counts]
+        plain = replace(averages, controls=None)
+        choices = ((averages if each.sum() >= _FEWEST_FOR_CONTROLS else plain, each) for each in counts)
+        found = [chosen.measured(chosen(height * each)) for chosen, each in choices]
+        total = sum(each.value for each in found) / height if averages.controls else 1
+        return [Measured(value=each.value / total, error=each.error / total) for each in found]
 
     raw = density(mean.unweighted, 0.0)
     shares = 0.5 if mean.controls and not mean.images else mean.image_shares  # controls know |m|, and not its sign

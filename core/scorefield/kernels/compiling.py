@@ -6,10 +6,12 @@ has a folder for each state of this whole package, and for each kind of processo
 
 import hashlib
 import os
+import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding
@@ -38,9 +40,21 @@ def entry_point(function: Function) -> Function:
     settings: Any = numba.config
     own, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
     try:
-        return cast(Function, _jit(function, cache=True))
+        loop = _jit(function, cache=True)
     finally:
         settings.CACHE_DIR = own
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal loop
+        try:
+            return loop(*arguments)
+        except (EOFError, OSError, UnpicklingError):  # from a cache that a crash has cut short, or a full disk
+            shutil.rmtree(folder, ignore_errors=True)
+            loop = _jit(function)
+            return loop(*arguments)
+
+    return cast(Function, call)
 
 
 @cache

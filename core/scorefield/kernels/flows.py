@@ -15,7 +15,8 @@ from scorefield.kernels.vectors import LANES
 from scorefield.lattice import Lattice
 from scorefield.runtime import map_batches
 
-_SITES_IN_CACHE = 2**15
+SITES_PER_BATCH = {"cpu": 2**15, "cuda": 2**22}
+"""On a CPU the hidden layers should stay in cache; a GPU needs large batches to be busy."""
 
 
 @Kernel
@@ -27,7 +28,7 @@ def carry(coefficients: Coefficients, tableau: Tableau, modes: Tensor) -> tuple[
         activations = stages[stage].activations(point)
         return stages[stage].value(point, activations), stages[stage].divergence(activations)
 
-    batches = modes.split(len(modes) if modes.is_cuda else max(1, _SITES_IN_CACHE // coefficients.lattice.volume))
+    batches = modes.split(max(1, SITES_PER_BATCH[modes.device.type] // coefficients.lattice.volume))
     found = map_batches(lambda batch: tableau.integrate(slope, batch[None]), batches, modes.device)
     return torch.cat([change[0] for change, _ in found]), torch.cat([integral[0] for _, integral in found])
 

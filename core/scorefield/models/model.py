@@ -103,6 +103,7 @@ class Model:
     @full_precision()
     def log_weights(self, fields: NDArray[np.float32]) -> Floats:
         """ln w of given fields (N, *shape) under the default weights. For paths, that is of one forward path each."""
+        check_coupling(None, self.theory, self.training.kappa)
         given = torch.tensor(fields, device=self.device) - self.theory.mirror
         if self.diffusion.default_weights == "flow":
             return (-self.diffusion.action(given) - self._flow.log_density(given)).numpy(force=True)

@@ -58,7 +58,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 """Its multiples fill the range evenly over any few updates."""
 _SUFFICIENT_ESS = 0.998
 """Half way, at the peak rate. Annealing then divides the variance of ln w by about four."""
-_DEFAULT_SECONDS, _DEFAULT_UPDATES = 90, (600, 3000)
+_DEFAULT_SECONDS, _DEFAULT_UPDATES = 70, (600, 3000)
 """The cap is what that time buys, within these bounds."""
 _OPEN_CAP = 30_000
 _LOSS_SHARE = 0.03

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from scorefield.actions.base import Action
 from scorefield.actions.registry import action_of
 from scorefield.actions.symmetrised import even_form
-from scorefield.kernels.flows import fields_at_once
+from scorefield.kernels.flows import SITES_PER_BATCH, fields_at_once
 from scorefield.models.prior import TwoHumps, ZeroModePrior
 from scorefield.models.span import Span
 from scorefield.models.spectral import SpectralNetwork
@@ -21,8 +21,7 @@ from scorefield.parts.preconditioning import Preconditioning
 from scorefield.specs.recipe import Recipe
 from scorefield.specs.records import Architecture, Weights
 
-_SITES_PER_BATCH = {"spectral": {"cpu": 2**15, "cuda": 2**22}, "unet": {"cpu": 2**12, "cuda": 2**17}}
-"""On a CPU the hidden layers should stay in cache; a GPU needs large batches to be busy."""
+_SITES_PER_BATCH = {"spectral": SITES_PER_BATCH, "unet": {"cpu": 2**12, "cuda": 2**17}}
 _BATCHES_IN_A_LOOP = 4
 
 

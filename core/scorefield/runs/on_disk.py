@@ -119,7 +119,11 @@ class OnDisk(InMemory):
         """Refuse, before any work is done, whatever would lose data or not fit."""
         files, model, init = [self._file(step) for step in self._missing], self._inputs.model, self._inputs.init
         inputs = [model.path if model else None, self._inputs.ensemble]
-        if init and not init.theory.matches(self._steps[0].theory):  # or else the new model is no worse
+        first = self._steps[0]
+        if init and not (
+            init.theory.matches(first.theory) and init.training.kappa == getattr(first.settings, "kappa", None)
+        ):
+            # Only then can the new model be worse than this one.
             inputs.append(init.path)
         check_not_input([*files, *self._results], *inputs)
         saved = self._folder.requests

@@ -35,7 +35,7 @@ from scorefield.specs.settings import (
 _PILOT_SAMPLES, _FEWEST_PILOT_DRAWS, _PILOT_SITES = 2000, 500, 2**21
 _STEPS_IN_TRAINING = 20
 _FAIR_ESS = 0.5
-_MOST_GAIN_FROM_TRAINING = 10_000
+_MOST_GAIN_FROM_TRAINING = 1000
 """No training divides the draws that a fair model needs by more."""
 
 
@@ -94,12 +94,13 @@ def integration(settings: FreeEnergySettings, inputs: Inputs) -> Integration:
 
 
 def _draws_needed(until: Goals, seed: int, most: int, model: Model, count: int) -> float:
-    """For a model in training, whose flow is not worth a choice of steps."""
+    """For a model in training, whose flow is not worth a choice of steps. Too many for the room count as ∞."""
     proposal = DiffusionProposal(model, Scheme(), lambda: Steps(_STEPS_IN_TRAINING, 0.0, converged=True))
     run = DrawRun(proposal, Sized(samples=count, seed=derive_seed(seed, "review")))
     ensemble = collect(run, drive(run, Watcher()))
     assert isinstance(ensemble, Ensemble)
-    needed = review(ensemble, until).without_bias or math.inf
-    if model.training.ess > _FAIR_ESS and math.isfinite(needed):
-        check_reachable(needed / _MOST_GAIN_FROM_TRAINING, most, "even after long training, ")
-    return needed
+    needed = review(ensemble, until).without_bias
+    if model.training.ess < _FAIR_ESS:
+        return needed or math.inf
+    check_reachable(needed / _MOST_GAIN_FROM_TRAINING, most, "even after long training, ")
+    return needed if needed <= most else math.inf

@@ -22,8 +22,10 @@ from scorefield.specs.settings import DEFAULT_SAMPLES, Observable, Targeted
 
 Goals = Mapping[Observable, float]
 
-_FIRST_SHARE = 0.6
-"""The first stretch is this share of what the pilot expects, since it knows that only roughly."""
+_FIRST_SHARE, _LONGEST_FIRST = 0.6, 8
+"""The first stretch is this share of what the pilot expects, and at most so many pilots. An error falls faster than
+1/√N at first, as more controls are fitted, so small samples expect too much."""
+_OVERESTIMATE = 10
 _MARGIN = 1.03
 _MOST_GROWTH = 4
 """Bounds a stretch, as one outlier can inflate an error. It also bounds what is spent on passing the checks."""
@@ -64,7 +66,7 @@ def review(ensemble: Ensemble, goals: Goals) -> Review:
 
 
 def check_reachable(needed: float, most: int, condition: str = "") -> None:
-    if needed > most:
+    if needed > _OVERESTIMATE * most:
         raise InputError(
             f"until: {condition}that takes about {needed:.1g} configurations, and the limit or the room here is "
             f"{most:,}: ask for a larger error, or use a better model"
@@ -81,7 +83,9 @@ class Until:
         self, start: Callable[[int, int], DrawRun | MarkovRun], settings: Targeted, pilot: int, most: int
     ) -> None:
         """`start` makes a run for so many configurations and a seed. There is room for `most` of them."""
-        self._start, self._goals, self._seed, self._pilot = start, settings.until, settings.seed, min(pilot, most)
+        if pilot > most:
+            raise InputError(f"until: that takes at least {pilot:,} configurations, and the limit or room is {most:,}")
+        self._start, self._goals, self._seed, self._pilot = start, settings.until, settings.seed, pilot
         self._run = start(self._pilot, derive_seed(settings.seed, "pilot"))
         self.theory, self._summaries = self._run.theory, list[Records]()
         in_memory = bytes_in_memory(self.theory) + 2 * summary_dtype(self.theory).itemsize
@@ -139,12 +143,15 @@ class Until:
     def _plan(self, found: Review) -> None:
         if not self._expected:
             check_reachable(found.without_bias, self._most)
-            self._expected = max(self._pilot, math.ceil(found.without_bias))
+            self._expected = min(max(self._pilot, math.ceil(found.without_bias)), self._most)
             self._run, self._summaries = self._start(self._expected, self._seed), []
-            self._run.extend(max(self._pilot, math.ceil(_FIRST_SHARE * self._expected)))
+            first = min(math.ceil(_FIRST_SHARE * self._expected), _LONGEST_FIRST * self._pilot)
+            self._run.extend(max(self._pilot, first))
             return
         size = self._run.samples
-        wanted = min(_MARGIN * found.needed, _MOST_GROWTH * size) if found.needed > size else 0
+        wanted = (
+            min(_MARGIN * found.needed, _MOST_GROWTH * size) if size < found.needed < _MOST_GROWTH * self._most else 0
+        )
         if not found.is_sound and size < _MOST_GROWTH * max(self._expected, DEFAULT_SAMPLES):
             wanted = max(wanted, 2 * size)
         if (wanted := min(math.ceil(wanted), self._most)) > size:

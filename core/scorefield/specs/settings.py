@@ -295,7 +295,7 @@ class TrainSettings(TrainingChoices):
             and self.updates
             and self.updates <= (2 if self.score_updates == SCORE_UPDATES else self.score_updates)
         ):
-            raise ValueError("a range of kappa is learned in polishing, for which these updates leave none")
+            raise ValueError("a range of kappa is learned in polishing, for which these updates leave none: give more")
         with validating():
             for end in self.kappa or ():
                 self.theory.at_coupling(end).check_resolvable()
@@ -303,7 +303,7 @@ class TrainSettings(TrainingChoices):
 
 
 class StudySettings(TrainingChoices, _Drawing):
-    """Train, sample, run HMC, and compare. Each sampler stores `samples` configurations."""
+    """Train, sample, run HMC, and compare. Each sampler stores `samples` configurations; `until` is for the draws."""
 
 
 class StudyTraining(Targeted, TrainSettings):

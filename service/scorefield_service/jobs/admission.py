@@ -6,6 +6,7 @@ from scorefield.errors import InputError
 from scorefield.theories.base import LatticeTheory
 from scorefield_service.errors import ConflictError, QueueFullError
 from scorefield_service.settings import Settings
+from scorefield_service.store.rows import Condition
 from scorefield_service.store.tables import ACTIVE, JOBS
 
 
@@ -29,14 +30,20 @@ def check_room(
         raise InputError(
             f"that takes {jobs:,} jobs, and the queue holds {settings.max_queue_length:,} (SCOREFIELD_MAX_QUEUE_LENGTH)"
         )
-    totals = sa.select(sa.func.count(), sa.func.coalesce(sa.func.sum(JOBS.c.disk_bytes), 0)).where(ACTIVE)
-    length, promised = map(int, connection.execute(totals).one())
+    length, promised = load_of_queue(connection)
     if length + jobs > settings.max_queue_length:
         raise QueueFullError(f"the queue is full, with {length:,} jobs (SCOREFIELD_MAX_QUEUE_LENGTH): try again later")
     if needed_bytes > max(0, free_bytes - promised):
         raise ConflictError(
             f"{needed}, and {_gigabytes(free_bytes)} are free, of which other jobs will take {_gigabytes(promised)}"
         )
+
+
+def load_of_queue(connection: sa.Connection, *conditions: Condition) -> tuple[int, int]:
+    """How many jobs are queued or running, and how many bytes of the disk they are promised."""
+    totals = sa.select(sa.func.count(), sa.func.coalesce(sa.func.sum(JOBS.c.disk_bytes), 0)).where(ACTIVE, *conditions)
+    length, promised = connection.execute(totals).one()
+    return int(length), int(promised)
 
 
 def _gigabytes(size: int) -> str:

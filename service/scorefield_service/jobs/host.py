@@ -1,6 +1,7 @@
 """A worker as the Host of a job's steps. A step is skipped if its file or its entry shows it to be done."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -127,7 +128,9 @@ class JobHost(Host):
         ids |= {"model": str(self._job.model_id)} if step.model else {}
         model, init = (self._model(ids[name]) if name in ids else None for name in ("model", "init"))
         data = self._input(self._ensembles, ids["ensemble"]) if "ensemble" in ids else None
-        inputs = Inputs(self._turn.device, model, data, init, self._queue.room_for(step.theory))
+        inputs = Inputs(self._turn.device, model, data, init)
+        if getattr(step.settings, "until", None):
+            inputs = replace(inputs, most_samples=self._queue.room_for(self._job.id, step.theory))
         run: Run[Any] = step.kind.load()(step.settings, inputs)
         return run
 

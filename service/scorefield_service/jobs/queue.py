@@ -11,7 +11,7 @@ from scorefield.specs.results import Progress
 from scorefield.specs.settings import FromModel, TrainingChoices
 from scorefield.theories.base import LatticeTheory
 from scorefield_service.errors import ConflictError, NotFoundError
-from scorefield_service.jobs.admission import check_room
+from scorefield_service.jobs.admission import check_room, load_of_queue
 from scorefield_service.jobs.dispatch import Dispatcher
 from scorefield_service.jobs.submission import Submission
 from scorefield_service.logs import log
@@ -111,9 +111,11 @@ class JobQueue:
         log.info("Job resumed", job_id=job_id)
         return self.get(job_id)
 
-    def room_for(self, theory: LatticeTheory) -> int:
+    def room_for(self, job_id: str, theory: LatticeTheory) -> int:
         """How many configurations a job may make if it decides on their number itself."""
-        room = min(self._settings.max_job_disk, self._catalogue.free_bytes)
+        with self._catalogue.engine.connect() as connection:
+            promised = load_of_queue(connection, JOBS.c.id != job_id)[1]
+        room = min(self._settings.max_job_disk, max(0, self._catalogue.free_bytes - promised))
         return min(self._settings.max_samples, room // file_size(theory, 2))
 
     def check_coming(self, entry: Entry) -> None:

@@ -49,7 +49,7 @@ class Submission:
     def _add_entries(self, job_id: str, steps: list[Step]) -> Products:
         model_id, ensemble_ids = None, {}
         for step in steps:
-            check_size(self._settings, step.theory, step.samples)
+            check_size(self._settings, step.theory, 0 if step.is_open_ended else step.samples)
             step.theory.check_resolvable()
             entry = {"id": (entry_id := new_id()), "job_id": job_id, "theory": step.theory}
             if step.kind.makes == "model":
