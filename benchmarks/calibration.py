@@ -128,7 +128,8 @@ def groups() -> Iterator[Group]:
         yield by_hmc(theory, 10_000)
     yield by_hmc(STRONG, 2000)
     yield by_hmc(CRITICAL, 10_000, sampled_at=0.2672)
-    for theory, samples in itertools.product((*papers, STRONG_8, IN_A_FIELD, DEEP), (500, 10_000)):
+    defaults = (CRITICAL, BROKEN, DEEP, STRONG_8, IN_A_FIELD, square(16, 0.2705), square(16, 0.28), NEARLY_FREE)
+    for theory, samples in itertools.product(defaults, (500, 10_000)):
         yield by_model(theory, None, samples)
     for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 150), (STRONG_8, 250), (IN_A_FIELD, 100)):
         yield from (by_model(theory, updates, samples) for samples in (500, 10_000))

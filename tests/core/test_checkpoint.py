@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import scorefield
 from scorefield.files.unfinished import Unfinished
+from scorefield.models.ladder import Ladder
 from scorefield.models.training import Training
 from scorefield.runs import starts
 from scorefield.runs.checkpoint import Checkpoint, encode_checkpoint, read_checkpoint
@@ -40,7 +41,7 @@ def assert_same_ensemble(run, batches, whole, fields):
 )
 def test_training_goes_on_exactly(recipe, device, tmp_path):
     chosen = TrainSettings(theory=CRITICAL, **recipe, seed=1)
-    resumed = interrupted(lambda: Training(chosen, device), device, tmp_path / "checkpoint", every=25)[0].finish()
+    resumed = interrupted(lambda: Ladder(chosen, device), device, tmp_path / "checkpoint", every=25)[0].finish()
     whole = scorefield.train(CRITICAL, **recipe, seed=1, device=device)
     torch.testing.assert_close(resumed.diffusion.state_dict(), whole.diffusion.state_dict(), rtol=0, atol=0)
     assert resumed.training.model_dump(exclude=TIMES) == whole.training.model_dump(exclude=TIMES)

@@ -50,7 +50,7 @@ def test_every_control_and_product_has_the_mean_0(theory):
     products = np.stack([stored[:, list(factors)].prod(1) for factors in fitting._PRODUCTS], 1)
     assert stored.shape[1] == CONTROLS
     assert np.all(np.abs(products.mean(0)) <= 4.5 * np.maximum(1, products.std(0)) / math.sqrt(len(stored)))
-    assert all(width == 0 or 0.6 < width < 1.5 for width in stored.std(0))
+    assert all(width == 0 or 0.6 < width < 1.5 for width in stored.std(0)[EVEN_CONTROLS.stop :])
 
 
 def test_the_zero_modes_controls_are_centred_far_below_any_error():

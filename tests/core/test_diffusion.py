@@ -61,7 +61,7 @@ def test_reweighting_corrects_an_under_trained_model():
 
 def test_draws_with_their_domain_walls_are_right_and_draws_that_miss_them_are_refused():
     theory = Theory(shape=(64,), kappa=0.8, lambda_=0.1)
-    draws = scorefield.sample(scorefield.train(theory, updates=1000, seed=1), 3000, seed=1)
+    draws = scorefield.sample(scorefield.train(theory, updates=2400, seed=1), 3000, seed=1)
     exact.assert_agrees(scorefield.estimate(draws), exact.transfer_matrix(theory))
     sizes = np.abs(draws.summary["magnetization"])
     estimate = scorefield.estimate(scorefield.Ensemble(draws.header, draws.summary[sizes > 0.75 * sizes.mean()]))

@@ -11,6 +11,7 @@ import pytest
 
 import scorefield
 from scorefield import InputError, Theory
+from tests.core.test_controls import with_record
 from tests.theories import CRITICAL
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -40,7 +41,7 @@ def test_pyerrors_gets_our_values_and_errors(ensemble, kappa, tmp_path):
         theirs.gamma_method(S=description["S"])
         assert (theirs.value, theirs.dvalue) == pytest.approx((measured.value, measured.error), rel=1e-9)
         theirs.gamma_method()
-        assert theirs.dvalue == pytest.approx(measured.error, rel=0.07)
+        assert theirs.dvalue == pytest.approx(measured.error, abs=3 * theirs.ddvalue)
 
 
 def test_exports_keep_correlations_within_an_ensemble_and_have_none_between_two(ensemble_file, tmp_path):
@@ -63,6 +64,10 @@ def error_of_difference(first, second, folder):
 def test_a_run_and_its_longer_twin_are_exported_as_correlated(model, tmp_path):
     shorter, longer = scorefield.sample(model, 3000, seed=1), scorefield.sample(model, 4000, seed=1, steps=48)
     found, if_independent = error_of_difference(shorter, longer, tmp_path)
+    assert found < 0.9 * if_independent  # each has its own fit to the controls, so they share less than their draws
+    found, if_independent = error_of_difference(
+        *(with_record(each, has_controls=False) for each in (shorter, longer)), tmp_path
+    )
     assert found / if_independent == pytest.approx(math.sqrt((1 / 3 - 1 / 4) / (1 / 3 + 1 / 4)), rel=0.15)
 
 

@@ -233,7 +233,7 @@ scorefield.run_hmc(theory, out="e.h5", on_batch=lambda batch: os.kill(os.getpid(
 def test_a_study_keeps_what_it_reports(tmp_path):
     stages = []
     study = scorefield.run_study(
-        CRITICAL, 2000, updates=100, seed=1, out=tmp_path, on_progress=lambda progress: stages.append(progress.stage)
+        CRITICAL, 2000, updates=400, seed=1, out=tmp_path, on_progress=lambda progress: stages.append(progress.stage)
     )
     assert list(dict.fromkeys(stages)) == ["training", "sampling", "warm-up", "hmc", "analysis"]
     assert study.reliable

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 import scorefield
 from scorefield import InputError, Theory, import_ensemble
 from tests import exact
+from tests.core.test_controls import with_record
 from tests.theories import CRITICAL, normal, shapes
 
 THEORY = Theory(shape=(4, 6), kappa=0.2705, lambda_=0.022)
@@ -160,7 +161,10 @@ def test_the_start_of_each_chain_can_be_discarded(read, own, interleaved, tmp_pa
 
 def test_weighted_draws_keep_their_weights_under_any_name(read, model, tmp_path):
     draws = scorefield.sample(model, 2000, seed=1, out=tmp_path / "draws.h5")
-    records, (*expected, _, _) = scorefield.read_configurations(draws.path), numbers(draws)
+    records, (*expected, _, _) = (
+        scorefield.read_configurations(draws.path),
+        numbers(with_record(draws, has_controls=False)),
+    )
     assert numbers(read(records, theory=CRITICAL)) == pytest.approx(expected, rel=1e-9)  # all but the free energy
 
     def beside(weights=None, **arrays):

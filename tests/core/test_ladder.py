@@ -44,7 +44,7 @@ def test_a_ladder_is_far_ahead_of_the_same_updates_alone():
     climbed = scorefield.train(theory, updates=120, ladder_updates=400, seed=1, on_progress=reports.append)
     alone = scorefield.train(theory, updates=120, ladder_updates=0, seed=1)
     assert (climbed.training.updates, climbed.training.init, reports[-1].completed) == (120, None, 520)
-    assert climbed.training.ess > max(0.9, 2 * alone.training.ess)
+    assert 1 - climbed.training.ess < (1 - alone.training.ess) / 4
 
 
 def test_a_ladder_goes_on_exactly_and_its_record_repeats_it(monkeypatch, tmp_path):

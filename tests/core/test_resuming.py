@@ -67,7 +67,7 @@ def contents(folder):
 
 CALLS = {
     "hmc.h5": lambda _, **more: scorefield.run_hmc(TILTED, 300, **more),
-    "sample.h5": lambda model, **more: scorefield.sample(model, 2048 * 45, steps=4, **more),
+    "sample.h5": lambda model, **more: scorefield.sample(model, 8192 * 35, steps=4, **more),
     "chain.h5": lambda model, **more: scorefield.run_chain(model, 100, steps=4, **more),
     "model.safetensors": lambda _, **more: scorefield.train(TILTED, updates=70, score_updates=40, **more),
     "study": lambda _, **more: scorefield.run_study(CRITICAL, 200, updates=50, **more),
@@ -174,12 +174,12 @@ def test_a_seed_that_was_given_is_taken_over_only_on_request(tmp_path):
 
 def test_the_draws_of_a_model_that_is_gone_do_not_go_on(tmp_path):
     def stop_in_sampling(progress):
-        if progress.stage == "sampling" and progress.completed > 2048:
+        if progress.stage == "sampling" and progress.completed > 8192:
             raise KeyboardInterrupt
 
     def study(on_progress):
         return scorefield.run_study(
-            CRITICAL, 7000, updates=5, seed=1, out=tmp_path, resume=True, on_progress=on_progress
+            CRITICAL, 20_000, updates=5, seed=1, out=tmp_path, resume=True, on_progress=on_progress
         )
 
     with pytest.raises(KeyboardInterrupt):
@@ -188,7 +188,7 @@ def test_the_draws_of_a_model_that_is_gone_do_not_go_on(tmp_path):
     reports = []
     with pytest.raises(KeyboardInterrupt):
         study(lambda progress: reports.append(progress) or stop_in_sampling(progress))
-    assert next(each.completed for each in reports if each.stage == "sampling") == 2048
+    assert next(each.completed for each in reports if each.stage == "sampling") == 8192
 
 
 def test_a_users_own_files_among_the_checkpoints_are_left_alone(tmp_path):

@@ -60,9 +60,9 @@ def test_a_loose_goal_still_gets_enough_to_pass_the_checks():
 
 
 def test_a_study_trains_longer_for_a_smaller_error():
-    rough, fine = (scorefield.run_study(CRITICAL, until={"binder_cumulant": each}, seed=1) for each in (1e-3, 3e-5))
+    rough, fine = (scorefield.run_study(CRITICAL, until={"binder_cumulant": each}, seed=1) for each in (1e-3, 2e-5))
     assert (rough.reliable, fine.reliable, fine.hmc.samples) == (True, True, 10_000)
-    assert fine.diffusion.observables["binder_cumulant"].error <= 3e-5
+    assert fine.diffusion.observables["binder_cumulant"].error <= 2e-5
     assert fine.training.updates > 1.3 * rough.training.updates
 
 

@@ -16,6 +16,7 @@ resolve the flow. The other keeps the zero mode's end close to a function of its
 """
 
 import math
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -45,7 +46,9 @@ from scorefield.runtime import State, seeded_generator
 from scorefield.specs.parts import Scheme
 from scorefield.specs.settings import TrainSettings
 
-_SCHEME = Scheme(solver="adams-moulton", schedule="vp", grid="linear-log")
+_SCHEME = Scheme(solver="adams-moulton", schedule="vp", grid="uniform")
+_SOLVER = replace(ADAMS_MOULTON, refines_start=False)
+"""At the few steps of training, the other start errs so much on draws between the vacua that the flow loses them."""
 _START = 2.0
 """The flow's first σ, over the width of the widest mode but the zero mode."""
 _ZERO_MODE_WIDTH = 1.3
@@ -64,6 +67,8 @@ _OPEN_CAP = 30_000
 _LOSS_SHARE = 0.03
 _LARGEST_FORCE = 9.0
 """A draw's squared force, over the running mean. Draws that start where the two vacua part have far more."""
+_LOSS_FOR_PENALTIES = 1.0
+"""A flow that is further from the theory needs all its freedom, or it never learns rare domain walls."""
 _PHASE_PENALTY = 3e-3
 """On the squared variance of each unit's phase, in proportion to the loss."""
 _PAIR_PENALTY = 0.5
@@ -144,7 +149,8 @@ class Polishing(Fit):
     def update(self) -> None:
         noise = torch.randn((self._draws, *self._lattice.shape), generator=self._generator, device=self._lattice.device)
         zero_modes = self._lattice.zero_mode(noise).mul_(_ZERO_MODE_WIDTH)
-        if is_paired := self._draws >= _FEWEST_FOR_PAIRS:
+        is_close = bool(self.learned and self.loss < _LOSS_FOR_PENALTIES)
+        if is_paired := is_close and self._draws >= _FEWEST_FOR_PAIRS:
             zero_modes[1::2] = zero_modes[:-1:2]
         if self.learned % _UPDATES_BETWEEN_CHECKS == _UPDATES_BETWEEN_CHECKS - 1:
             self.adapt_steps(noise)
@@ -155,8 +161,12 @@ class Polishing(Fit):
             kept = (_LARGEST_FORCE * self.loss / squares).clamp(max=1)
             force, squares = force * self._lattice.spread(kept.sqrt()), squares * kept
         self.loss.lerp_(squares.mean(), max(_LOSS_SHARE, 1 / (1 + self.learned)))
-        objective = (end * force).sum() / self._draws + _PHASE_PENALTY * self.loss * _phases(velocity).square().mean()
-        self._descend(objective + _PAIR_PENALTY * _apart(self._lattice.zero_mode(end)) if is_paired else objective)
+        objective = (end * force).sum() / self._draws
+        if is_close:
+            objective += _PHASE_PENALTY * self.loss * _phases(velocity).square().mean()
+        if is_paired:
+            objective += _PAIR_PENALTY * _apart(self._lattice.zero_mode(end))
+        self._descend(objective)
 
         if self._model.span:  # each coupling has its own Z
             log_weights -= log_weights.mean()
@@ -244,7 +254,7 @@ class Polishing(Fit):
     def _find_grid(self, steps: int) -> tuple[Tensor, Tableau]:
         variances = self._model.variances
         sigmas = noise_grid(_SCHEME, variances.double(), *self._model.flow_range, steps)
-        levels, tableau = ADAMS_MOULTON.stages(SCHEDULES[_SCHEME.schedule], sigmas)
+        levels, tableau = _SOLVER.stages(SCHEDULES[_SCHEME.schedule], sigmas)
         return variances.new_tensor(levels), tableau
 
     def _close_round(self) -> None:

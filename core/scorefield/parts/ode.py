@@ -128,11 +128,13 @@ class Ddim(RungeKutta):
 class AdamsMoulton(InScheduleTime):
     """Predict from the polynomial through the latest slopes, take the slope there, and correct: one evaluation a step.
 
-    The first steps have fewer slopes to go by, which holds the order to 3. So the first is taken in two halves, and
-    until the `memory` is full each step integrates again from the start. At usual counts the error then falls faster.
+    The first steps have fewer slopes to go by, which holds the order to 3. If it `refines_start`, the first is taken
+    in two halves, and until the `memory` is full each step integrates again from the start. That cuts a small error
+    severalfold, and is less stable where the steps are too few.
     """
 
     memory: int
+    refines_start: bool = True
 
     def stages(self, schedule: Schedule, sigmas: Sequence[float]) -> tuple[list[float], Tableau]:
         """The σ of each evaluation, and the method for slopes dz/d ln σ there, if the schedule preserves variance."""
@@ -147,14 +149,14 @@ class AdamsMoulton(InScheduleTime):
         return Carried(point.value + change, integral)
 
     def _in_time(self, grid: list[float]) -> tuple[list[float], Tableau]:
-        times = [grid[0], (grid[0] + grid[1]) / 2, *grid[1:]]
+        times = [grid[0], (grid[0] + grid[1]) / 2, *grid[1:]] if self.refines_start else grid
         weights, recent = np.zeros(len(times)), np.zeros((len(times), self.memory))
         for stage, (earlier, later) in enumerate(pairwise(times), 1):
             known = np.arange(stage - 1, max(0, stage - self.memory) - 1, -1)
             nodes = tuple(times[each] for each in known)
-            if stage < self.memory:
-                weights[:] = 0
-            start = times[0] if stage < self.memory else earlier
+            start = earlier
+            if self.refines_start and stage < self.memory:
+                weights[:], start = 0, times[0]
             recent[stage, : len(known)] = weights[known] + _polynomial_weights(nodes, start, later)
             weights[[stage, *known]] += _polynomial_weights((later, *nodes), start, later)
         for age in range(min(self.memory, len(times))):

@@ -81,7 +81,8 @@ def _chain_numbers(run: Run, chains: int) -> Indices:
     if run.number is not None and (np.unique_counts(run.number).counts == chains).all():
         return position_in_chain(np.unique_inverse(run.number)[1])  # each chain has each number once
     watched = (np.abs(run.summary["magnetization"]), run.summary["action_density"])
-    series = [filled * (values - values @ filled / max(1, filled.sum())) for values in watched]
+    ranks = (np.unique_inverse(values)[1] for values in watched)  # so that a start far from equilibrium cannot decide
+    series = [filled * (values - values @ filled / max(1, filled.sum())) for values in ranks]
     next_one, next_round = (
         np.mean([values[:-lag] @ values[lag:] / (values @ values or 1) for values in series]) for lag in (1, chains)
     )
