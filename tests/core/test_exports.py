@@ -66,7 +66,7 @@ def test_a_run_and_its_longer_twin_are_exported_as_correlated(model, tmp_path):
     found, if_independent = error_of_difference(shorter, longer, tmp_path)
     assert found < 0.9 * if_independent  # each has its own fit to the controls, so they share less than their draws
     found, if_independent = error_of_difference(
-        *(with_record(each, has_controls=False) for each in (shorter, longer)), tmp_path
+        *(with_record(each, has_controls=False) for each in (shorter, longer)), tmp_path / "plain"
     )
     assert found / if_independent == pytest.approx(math.sqrt((1 / 3 - 1 / 4) / (1 / 3 + 1 / 4)), rel=0.15)
 

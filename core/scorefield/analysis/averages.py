@@ -52,11 +52,11 @@ class Averages:
         """With `controls`, an error keeps the integrator's bias, and what a few draws that never came could change."""
         theory, summary = ensemble.header.theory, ensemble.summary
         weights, chain = relative_weights(summary["log_weight"]), summary["chain"]
-        images = ({}, 0.0) if theory.is_symmetric else (theory.reflected(summary), image_shares(ensemble))
+        images, shares = ({}, 0.0) if theory.is_symmetric else (theory.reflected(summary), image_shares(ensemble))
         bias = record.observable_bias if isinstance(record := ensemble.header.sampler, DrawRecord) else 0
         kept = min(1, math.hypot(_UNSEEN_DRAWS / math.sqrt(len(chain)), bias * math.sqrt(len(chain))))
         replicas, independent = chain_indices(chain), chain[0] == INDEPENDENT
-        return cls(theory, summary, weights / weights.mean(), replicas, independent, *images, controls, kept)
+        return cls(theory, summary, weights / weights.mean(), replicas, independent, images, shares, controls, kept)
 
     @property
     def unweighted(self) -> Self:

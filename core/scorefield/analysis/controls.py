@@ -81,7 +81,7 @@ class Controls:
         """
         fitted = self._fitted(values)
         shares: Floats = self.factors * (values - fitted) / self._unfitted + kept * fitted
-        return shares - shares.mean()
+        return shares - float(shares.mean())
 
     def _fitted(self, values: Floats) -> Floats:
         return self._basis @ (values @ self._basis)

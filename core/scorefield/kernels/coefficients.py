@@ -56,8 +56,8 @@ class Coefficients:
 
     def divergence(self, activations: Activations) -> Tensor:
         """Σ_k ∂N_k/∂z_k, as (T, B) in float64. That of the first term is Σ_j g_j Σ_x cos(W₁h)_{j,x}."""
-        sums = activations.cosines.unflatten(2, (-1, self.lattice.volume)).sum(-1)
-        zero = ((1 - activations.zero.square()) * (self.zero_slope * self.zero_amplitude)[:, None]).sum(-1)
+        sums: Tensor = activations.cosines.unflatten(2, (-1, self.lattice.volume)).sum(-1)
+        zero: Tensor = ((1 - activations.zero.square()) * (self.zero_slope * self.zero_amplitude)[:, None]).sum(-1)
         return (self.gain[..., None] * sums).sum(1) + self.linear_divergence[:, None] + zero
 
     def pull_back(self, covector: Tensor, activations: Activations) -> Tensor:

@@ -35,7 +35,7 @@ class _VectorType(types.Type):
 
 
 @register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _VectorType) -> None:
         super().__init__(manager, kind, kind.in_llvm)
 
@@ -80,7 +80,7 @@ def load(_: Any, array: Any, at: Any, width: Any) -> Any:
     vector = _VectorType(width.literal_value)
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *values[:2], vector.in_llvm), align=4)
+        return builder.load(_pointer(context, builder, array, values[0], values[1], vector.in_llvm), align=4)
 
     return vector(array, types.intp, width), code
 
@@ -90,7 +90,7 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     """The inverse of `load`."""
 
     def code(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _pointer(context, builder, array, *values[:2], vector.in_llvm), align=4)
+        builder.store(values[2], _pointer(context, builder, array, values[0], values[1], vector.in_llvm), align=4)
 
     return types.void(array, types.intp, vector), code
 
@@ -106,7 +106,7 @@ def zeros(_: Any, width: Any) -> Any:
 def join(_: Any, first: Any, second: Any) -> Any:
     """Two vectors as one of twice the width."""
     both = _VectorType(2 * first.width)
-    return both(first, second), lambda _, builder, __, values: _pick(builder, *values, range(both.width))
+    return both(first, second), lambda _, builder, __, values: _pick(builder, values[0], values[1], range(both.width))
 
 
 @_instruction
@@ -154,7 +154,8 @@ def _define(operations: list[Any], emit: Callable[[Any, Any, Any], Any]) -> None
         return emit(builder, *(_spread(context, builder, *pair, signature.return_type.width) for pair in pairs))
 
     for operation in operations:
-        type_callable(operation)(lambda _: typer)
+        declare: Any = type_callable(operation)
+        declare(lambda _: typer)
         for kinds in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
             lower_builtin(operation, *kinds)(code)
 

@@ -38,7 +38,8 @@ class RateSchedule:
         self.setbacks = 0
         """How often the fit has diverged and gone back. Each time halves the rate."""
         self._peak_rate, self._max_seconds = peak_rate, max_seconds
-        self._cap, self._sufficient = (cap, sufficient) if max_seconds is None or is_bounded else (math.inf, math.inf)
+        is_bounded = is_bounded or max_seconds is None
+        self._cap, self._sufficient = cap if is_bounded else math.inf, sufficient if is_bounded else math.inf
 
     @property
     def done(self) -> bool:

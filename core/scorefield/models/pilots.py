@@ -76,7 +76,7 @@ def discrepancy(rough: Pilot, fine: Pilot, volume: int, factor: float) -> Discre
     shares = drawn * weights / (drawn @ weights)
     # With few effective draws in the pilot, the spread under the theory would collapse to nothing.
     spread = factor * math.sqrt(max(np.cov(change, aweights=each, ddof=0) for each in (drawn, shares)))
-    log_z = factor * abs(shares @ change), spread * float(np.linalg.norm(shares))
+    log_z = factor * abs(float(shares @ change)), spread * float(np.linalg.norm(shares))
 
     first, second, fourth = (shares @ fine.sizes**power for power in (1, 2, 4))
 

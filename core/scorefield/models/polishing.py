@@ -10,9 +10,6 @@ whose noise vanishes with the variance of ln w. ∇ ln q is carried along the fl
 The integrator's error in s biases that gradient. As the flow gets better the true force shrinks and the error grows,
 and once the bias leads the way it makes the flow stiffer still, until training diverges. So the steps are not fixed,
 but follow the error.
-
-Many flows end at the theory, and two penalties choose among them. One keeps the sines' phases small, so that few steps
-resolve the flow. The other keeps the zero mode's end close to a function of its start, which control variates know.
 """
 
 import math
@@ -30,6 +27,7 @@ from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.flows import carry_with_score, fields_at_once
 from scorefield.kernels.tableau import Tableau
 from scorefield.memory import available_bytes
+from scorefield.models import penalties
 from scorefield.models.cost import update_seconds
 from scorefield.models.fit import Fit
 from scorefield.models.flow import Flow
@@ -67,12 +65,6 @@ _OPEN_CAP = 30_000
 _LOSS_SHARE = 0.03
 _LARGEST_FORCE = 9.0
 """A draw's squared force, over the running mean. Draws that start where the two vacua part have far more."""
-_LOSS_FOR_PENALTIES = 1.0
-"""A flow that is further from the theory needs all its freedom, or it never learns rare domain walls."""
-_PHASE_PENALTY = 3e-3
-"""On the squared variance of each unit's phase, in proportion to the loss."""
-_PAIR_PENALTY = 0.5
-_FEWEST_FOR_PAIRS = 16
 _RATE = 7e-3
 _UPDATES_AT_FULL_RATE = 1000
 """From here on the rate falls as 1/√updates, so that a long or a resumed polishing does not shake what it has."""
@@ -149,8 +141,8 @@ class Polishing(Fit):
     def update(self) -> None:
         noise = torch.randn((self._draws, *self._lattice.shape), generator=self._generator, device=self._lattice.device)
         zero_modes = self._lattice.zero_mode(noise).mul_(_ZERO_MODE_WIDTH)
-        is_close = bool(self.learned and self.loss < _LOSS_FOR_PENALTIES)
-        if is_paired := is_close and self._draws >= _FEWEST_FOR_PAIRS:
+        is_close = bool(self.learned and self.loss < penalties.LARGEST_LOSS)
+        if is_paired := is_close and self._draws >= penalties.FEWEST_FOR_PAIRS:
             zero_modes[1::2] = zero_modes[:-1:2]
         if self.learned % _UPDATES_BETWEEN_CHECKS == _UPDATES_BETWEEN_CHECKS - 1:
             self.adapt_steps(noise)
@@ -163,9 +155,9 @@ class Polishing(Fit):
         self.loss.lerp_(squares.mean(), max(_LOSS_SHARE, 1 / (1 + self.learned)))
         objective = (end * force).sum() / self._draws
         if is_close:
-            objective += _PHASE_PENALTY * self.loss * _phases(velocity).square().mean()
+            objective += penalties.large_phases(velocity, self.loss)
         if is_paired:
-            objective += _PAIR_PENALTY * _apart(self._lattice.zero_mode(end))
+            objective += penalties.parted_pairs(self._lattice.zero_mode(end))
         self._descend(objective)
 
         if self._model.span:  # each coupling has its own Z
@@ -262,18 +254,6 @@ class Polishing(Fit):
         if not log_weights.isfinite().all():
             raise NumericalError("the weights of the draws are not finite")
         self.ess, self.ess_draws = effective_share(log_weights.numpy(force=True)), len(log_weights)
-
-
-def _phases(velocity: Coefficients) -> Tensor:
-    """The variance of W₁h at a site, for white noise: (T, U)."""
-    lattice = velocity.lattice
-    overlap = (velocity.filter_in * lattice.shell_sizes) @ velocity.filter_in.mT / lattice.volume
-    return (velocity.weight_in @ overlap * velocity.weight_in).sum(-1)
-
-
-def _apart(ends: Tensor) -> Tensor:
-    """Half the share of the variance of |z_0| that its start leaves open, from ends (N,) of pairs with one start."""
-    return (ends[1::2] - ends[:-1:2]).square().mean() / (4 * ends.detach().abs().var())
 
 
 def take_polished(source: Diffusion, model: Diffusion) -> None:

@@ -192,9 +192,11 @@ class OnDisk(InMemory):
 
 def _digests(inputs: Inputs) -> dict[Input, str | None]:
     return {
-        "model": inputs.model and inputs.model.fingerprint,
-        "init": inputs.init and inputs.init.fingerprint,
-        "ensemble": inputs.ensemble and hashlib.sha256(load_ensemble(inputs.ensemble).summary.data).hexdigest(),
+        "model": inputs.model.fingerprint if inputs.model else None,
+        "init": inputs.init.fingerprint if inputs.init else None,
+        "ensemble": hashlib.sha256(load_ensemble(inputs.ensemble).summary.data).hexdigest()
+        if inputs.ensemble
+        else None,
     }
 
 
