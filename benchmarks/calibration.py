@@ -161,7 +161,7 @@ def judge(group: Group, seeds: range) -> tuple[list[str], bool]:
 
 def main(
     runs: int = 100,
-    first_seed: Annotated[int, typer.Option(help="Checks and errors were tuned on lower seeds.")] = 6000,
+    first_seed: Annotated[int, typer.Option(help="Checks and errors were tuned on lower seeds.")] = 7000,
     only: Annotated[
         str, typer.Option(help="A regular expression for the sampler and theory of the groups to run.")
     ] = "",

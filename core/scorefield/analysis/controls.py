@@ -4,6 +4,7 @@ The mean of y is that of y_i − β·c_i, where β is fitted by least squares to
 however few the draws. It is linear in y, and amounts to one factor on each draw, the same for every observable.
 """
 
+import math
 from itertools import product
 from typing import Self
 
@@ -27,6 +28,9 @@ _FEWEST_DRAWS = 300
 _RIDGE = 1.0
 """Every coefficient is held toward 0 as if by so many draws. A control whose variance lies in a tail that the draws
 have hardly reached would otherwise be fitted to a few of them."""
+_ERROR_OF_THE_ERROR = 3.5
+"""What the fit leaves lies mostly in the tails, with a kurtosis near 50. So its size is known only to this over √N,
+and a run that has missed the tails finds it too small."""
 _ROWS_AT_ONCE = 2**12
 
 _EVEN, _BANDS = EVEN_CONTROLS, BAND_CONTROLS
@@ -80,7 +84,8 @@ class Controls:
         The share `kept` of what the fit explains counts as an error too: at 1, the error is about that of no controls.
         """
         fitted = self._fitted(values)
-        shares: Floats = self.factors * (values - fitted) / self._unfitted + kept * fitted
+        shares: Floats = self.factors * (values - fitted) / self._unfitted
+        shares = (1 + _ERROR_OF_THE_ERROR / math.sqrt(len(values))) * shares + kept * fitted
         return shares - float(shares.mean())
 
     def _fitted(self, values: Floats) -> Floats:

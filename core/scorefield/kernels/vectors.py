@@ -37,7 +37,7 @@ class _VectorType(types.Type):
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _VectorType) -> None:
-        super().__init__(manager, kind, kind.in_llvm)
+        super().__init__(manager, kind, kind.in_llvm)  # type: ignore[no-untyped-call]
 
 
 def aligned_zeros(size: int) -> Memory:
