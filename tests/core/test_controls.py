@@ -91,8 +91,11 @@ def test_far_smaller_errors_still_cover_the_exact_answers(tiny):
 
 
 def test_the_errors_are_the_scatter_over_seeds(tiny):
+    """With a few thousand draws of so good a model, the allowances for unseen tails would still widen them."""
     answers = exact.quadrature(tiny.theory)
-    estimates = (scorefield.estimate(scorefield.sample(tiny, 3000, seed=seed), with_curves=False) for seed in range(60))
+    estimates = (
+        scorefield.estimate(scorefield.sample(tiny, 20_000, seed=seed), with_curves=False) for seed in range(60)
+    )
     z = [
         [(each.numbers[name].value - answers[name]) / each.numbers[name].error for name in answers]
         for each in estimates

@@ -45,9 +45,9 @@ def test_polishing_takes_the_steps_that_its_force_needs(strong, steps):
     polishing.steps = steps
     for _ in range(12):
         polishing.adapt_steps(noise)
-    force, exact = (polishing.follow(noise, count)[1].flatten(1) for count in (polishing.steps, 200))
-    assert ((force - exact).square().sum(1) / exact.square().sum(1)).median() < 0.011
-    assert polishing.steps < 25
+    exact, *forces = (polishing.follow(noise, n)[1].flatten(1) for n in (200, polishing.steps, polishing.steps // 2))
+    chosen, halved = (((force - exact).square().sum(1) / exact.square().sum(1)).median() for force in forces)
+    assert chosen < 0.011 < halved
 
 
 def test_polishing_takes_no_more_steps_in_its_second_half_than_its_time_allows_for(strong):

@@ -120,7 +120,7 @@ main()
 
 def test_cancelling_frees_a_worker_from_a_step_that_takes_minutes(serve):
     server, client = serve()
-    job = client.submit({"kind": "train", "theory": THEORY | {"shape": [1024, 1024]}})
+    job = client.submit({"kind": "train", "theory": THEORY | {"shape": [1024, 1024]}, "ladder_updates": 0})
     wait_until(lambda: client.job(job.id).progress)
     client.cancel(job.id)
     assert client.wait(client.submit(HMC).id).status == "succeeded"

@@ -51,7 +51,7 @@ def events(response):
 def test_train_then_stream_draws_while_they_are_made(client, data_dir):
     training = submit(client, kind="train", theory=THEORY, updates=300, seed=1)
     with client.stream(
-        "POST", f"/v1/models/{training['model_id']}/samples", json={"samples": 80_000, "seed": 2}
+        "POST", f"/v1/models/{training['model_id']}/samples", json={"samples": 80_000, "steps": 256, "seed": 2}
     ) as stream:
         chunks, content = stream.iter_bytes(), b""
         while len(content) < 1000:
@@ -68,9 +68,10 @@ def test_train_then_stream_draws_while_they_are_made(client, data_dir):
     assert max(map(abs, REFERENCE[CRITICAL].z_scores(estimate).values())) < 4
     assert client.get(f"/v1/ensembles/{job['ensemble_id']}/observables").json() == result
 
-    weights, sizes = np.exp(records["log_weight"]), np.abs(records["field"].mean((1, 2), dtype=float))
-    assert np.average(sizes, weights=weights) == pytest.approx(estimate.observables["abs_magnetization"].value)
     (file,) = (data_dir / "ensembles" / job["ensemble_id"]).iterdir()
+    factors = scorefield.load_ensemble(file).summary["control_factor"]
+    weights, sizes = factors * np.exp(records["log_weight"]), np.abs(records["field"].mean((1, 2), dtype=float))
+    assert np.average(sizes, weights=weights) == pytest.approx(estimate.observables["abs_magnetization"].value)
     assert np.array_equal(scorefield.read_configurations(file), records)
 
 
