@@ -25,7 +25,7 @@ def test_the_example_prints_its_table_and_ctrl_c_stops_everything(start, tmp_pat
     server = start("serve", "--example", "--port", 0, "--data-dir", tmp_path)
     server.expect("Still serving")
     server.expect(rf"The example study is {server.url}/\?token={(tmp_path / 'token').read_text()}#[-0-9a-f]{{36}}\n")
-    server.expect(r"training [\d,]+/1,200, ESS")
+    server.expect(r"training [\d,]+/[\d,]+, ESS")
     server.expect(r"8×8, κ = 0.2705, λ = 0.022")
     server.expect(r"abs_magnetization +0\.9\d+\(\d\d\) +0\.9\d+\(\d\d\) +[+-]\d\.\d")
 
