@@ -38,6 +38,10 @@ class Action:
         gradient: Tensor = self.theory.gradient(fields.reshape(-1, *self.theory.shape), torch)
         return gradient.reshape(fields.shape)
 
+    def fields_of(self, modes: Tensor) -> Tensor:
+        """The configurations that chains hold as these modes. A discrete field is cleared of the rounding."""
+        return self.lattice.transform(modes)
+
     def of_modes(self, modes: Tensor) -> Tensor:
         """The action from the modes φ_k, (...), always in float64."""
         return self(self.lattice.transform(modes.double()))

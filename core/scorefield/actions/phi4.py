@@ -10,7 +10,7 @@ from torch import Tensor
 from scorefield.actions.base import Action, Move
 from scorefield.actions.moves import ClusterReflection, SiteReflection, WellJump
 from scorefield.theories.phi4 import Theory
-from scorefield.theories.potential import minima_of
+from scorefield.theories.potential import minima_of, potential_of
 
 _NEGLIGIBLE_WALLS = 1e-3
 _FLAT = 4e-6
@@ -28,7 +28,8 @@ class Phi4Action(Action):
 
     def __init__(self, theory: Theory, device: torch.device) -> None:
         super().__init__(theory, device)
-        self._potential, terms = theory.potential, theory.site_terms
+        terms = theory.site_terms
+        self._potential = potential_of(theory.shape, theory.kappa, tuple(terms.items()))
         self._linear, self._higher = terms.get(1, 0), {power: each for power, each in terms.items() if power > 2}
         self._kinetic = 2 * theory.kappa * self.lattice.momentum_squared
         self.quadratic = 2 * terms.get(2, 0) - 4 * theory.kappa * theory.dimensions + self._kinetic

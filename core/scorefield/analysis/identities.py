@@ -1,4 +1,4 @@
-"""Checks that need no reference: means that integration by parts makes exactly 1 in any theory."""
+"""Checks that need no reference: means that are exactly 1, by integration by parts or its counterpart for spins."""
 
 import math
 from typing import TYPE_CHECKING
@@ -8,7 +8,6 @@ import numpy as np
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.checks import LARGEST_Z, Checks
 from scorefield.ensemble import Ensemble
-from scorefield.theories.base import IDENTITIES
 
 if TYPE_CHECKING:
     from pyerrors import Obs
@@ -19,17 +18,24 @@ that the zero mode gives it."""
 
 
 def check_identities(checks: Checks, ensemble: Ensemble) -> None:
-    """Note each identity's z among the diagnostics, and a problem if it is past the limit."""
+    """Note each identity's z among the diagnostics, and a problem if it is past the limit.
+
+    Where spins seldom turn, the errors know nothing of the turns that never came. To miss n of them has the chance
+    e^(−n), so a deviation that n would make up counts for at most z = √n.
+    """
     mean, cause = Averages.of(ensemble, checks.controls), f"the ensemble is not yet the theory's: {checks.remedy}"
     if ensemble.header.method == "imported":
         cause = (
             "the fields were made at other couplings or in another convention, lack their weights, or are not in "
             f"equilibrium: {mean.theory.advice_on_imports}"
         )
-    for name, formula in IDENTITIES.items():
+    for name, (formula, jump) in mean.theory.identities.items():
         if (value := mean.measured(observable := mean(ensemble.summary[name]))).error:
             widening = _WIDER_WINDOWS.get(name, 1)
-            checks.diagnostics[f"{name}_z"] = z = normal_score(observable - 1, widening * mean.window_factor)
+            z = normal_score(observable - 1, widening * mean.window_factor)
+            if jump:
+                z = math.copysign(min(abs(z), math.sqrt(abs(value.value - 1) * checks.effective_samples / jump)), z)
+            checks.diagnostics[f"{name}_z"] = z
             if abs(z) > LARGEST_Z:
                 checks.problems.append(f"{formula} is {value} where it must be 1, so {cause}.")
 

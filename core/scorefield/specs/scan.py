@@ -11,10 +11,11 @@ from scorefield.specs.records import Sampler
 from scorefield.specs.results import Measured
 from scorefield.specs.settings import CouplingValue, Sized, TrainingLength, check_range
 from scorefield.theories.base import MAX_DIMENSIONS, Extent
-from scorefield.theories.phi4 import ExternalField, Terms, Theory, describe_potential
+from scorefield.theories.phi4 import ExternalField, Lambda, Terms, Theory, describe_potential
 from scorefield.theories.registry import AnyTheory
 
 MOST_POINTS = 100
+_LARGEST_LAMBDA = 1e6
 _FEWEST_INTERVALS = 40
 _INTERVALS_BETWEEN_RUNS = 4
 
@@ -38,8 +39,7 @@ class ScanSettings(Sized, TrainingLength):
     """How many axes of that extent each lattice has."""
     kappa: tuple[CouplingValue, CouplingValue]
     """The lowest and the highest κ."""
-    lambda_: Annotated[CouplingValue, Field(validation_alias="lambda", serialization_alias="lambda")]
-    """The quartic coupling λ."""
+    lambda_: Annotated[Lambda, Field(validation_alias="lambda", serialization_alias="lambda")]
     external_field: ExternalField = 0.0
     terms: Terms = Field(default_factory=dict)
     method: ScanMethod = "hmc"
@@ -50,6 +50,8 @@ class ScanSettings(Sized, TrainingLength):
     @model_validator(mode="after")
     def _check_runs(self) -> Self:
         check_range(self.kappa)
+        if _LARGEST_LAMBDA < self.lambda_ < math.inf:
+            raise ValueError(f"lambda is at most {_LARGEST_LAMBDA:g} in a scan, or else inf")
         if len(set(self.sizes)) < len(self.sizes):
             raise ValueError("sizes must all differ")
         if self.method == "hmc" and (self.updates or self.max_seconds):

@@ -7,6 +7,7 @@ their array library instead, so that one definition serves the samplers (torch) 
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -22,8 +23,6 @@ MAX_DIMENSIONS = 4
 MAX_SITES = 2**20
 FURTHEST_DISTANCE = 128
 """The two-point function is measured up to this distance."""
-IDENTITIES = {"virial": "⟨φ·∇S⟩/V", "zero_mode_virial": "⟨φ₀ ∂S/∂φ₀⟩"}
-"""The measurements whose mean is exactly 1 in any theory, by integration by parts, with their formulas."""
 
 Extent = Annotated[int, Field(ge=2), NOT_BOOLEAN]
 FieldName = Literal["phi", "chi", "psi"]
@@ -42,6 +41,18 @@ class Coupling(NamedTuple):
 
     name: str
     symbol: str
+
+
+class Identity(NamedTuple):
+    """A measurement whose mean is exactly 1."""
+
+    formula: str
+    jump: float = 0.0
+    """How much one rare change of a discrete field moves it. A mean may be off by the few that were never seen."""
+
+
+IDENTITIES = {"virial": Identity("⟨φ·∇S⟩/V"), "zero_mode_virial": Identity("⟨φ₀ ∂S/∂φ₀⟩")}
+"""Those that integration by parts gives for any continuous field, by the names of their measurements."""
 
 
 class Well(NamedTuple):
@@ -100,6 +111,11 @@ class LatticeTheory(Spec):
         """How many values the two-point function has, from the distance 0 on."""
         return 1 + min(max(self.shape) // 2, FURTHEST_DISTANCE)
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the field takes the values ±1 alone, so that Z is a sum and no trajectory can move it."""
+        return False
+
     # Symmetry
 
     @property
@@ -129,6 +145,16 @@ class LatticeTheory(Spec):
         """The names of the single numbers that `measure` gives, in the order in which they are stored."""
         slopes = (f"{name}_slope" for name in self._of_the_action)
         return ("magnetization", "phi_squared", "lowest_mode", *self._of_the_action, *slopes)
+
+    @property
+    def identities(self) -> Mapping[str, Identity]:
+        """What the measurements with the names of the `IDENTITIES` are in this theory."""
+        return IDENTITIES
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The measurements that are the same in every configuration, and so are no observables."""
+        return ()
 
     def measure(self, fields: Array, library: ModuleType) -> dict[str, Array]:
         """Measure float64 fields (N, *shape), so that analysis never needs them again.
@@ -187,11 +213,11 @@ class LatticeTheory(Spec):
 
     def observables(self, mean: Expectation) -> dict[str, "Obs"]:
         """The numbers that every estimate gives. Analysis adds the correlation length and the free energy."""
+        others = [name for name in ("action_density", "phi_squared") if name not in self.constants]
         return {
-            "magnetization": mean(lambda each: each["magnetization"]),
+            "magnetization": mean(itemgetter("magnetization")),
             **self.order_parameters(mean),
-            "action_density": mean(lambda each: each["action_density"]),
-            "phi_squared": mean(lambda each: each["phi_squared"]),
+            **{name: mean(itemgetter(name)) for name in others},
         }
 
     # Other values of the coupling
@@ -205,7 +231,7 @@ class LatticeTheory(Spec):
         return self.model_validate(dict(self) | {self.coupling.name: value})
 
     def slopes(self, summary: Columns) -> dict[str, Array]:
-        """The derivative in `coupling`, at fixed fields, of each measurement that depends on it."""
+        """The derivative in `coupling`, at fixed fields, of each measurement that is linear in it."""
         return {name: summary[f"{name}_slope"] for name in self._of_the_action}
 
     def uncoupled_free_energy(self) -> float:

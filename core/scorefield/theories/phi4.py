@@ -1,22 +1,35 @@
-"""The family φ⁴: a hopping term and a polynomial on each site."""
+"""The family φ⁴: a hopping term and a polynomial on each site. Its limit λ = ∞ is the Ising model."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    PlainSerializer,
+    PrivateAttr,
+    WithJsonSchema,
+    model_validator,
+)
 
 from scorefield.errors import InputError, validating
 from scorefield.specs.base import NOT_BOOLEAN, Spec
-from scorefield.theories.base import Array, Columns, Coupling, FieldName, LatticeTheory, StatedCouplings, Well
+from scorefield.theories.base import Array, Columns, Coupling, FieldName, Identity, LatticeTheory, StatedCouplings, Well
+from scorefield.theories.spins import SpinPotential, callen_identities, measure_callen
 from scorefield.theories.stated import check_stated
 
 if TYPE_CHECKING:
     from scorefield.theories.potential import Potential
 
 HIGHEST_POWER = 12
+_LARGEST_KAPPA_OF_SPINS = 1e6
 
 Convention = Literal["albergo"]
 _Coefficient = Annotated[float, Field(ge=-1e12, le=1e12), NOT_BOOLEAN]
@@ -36,6 +49,26 @@ def _name_the_powers(schema: dict[str, Any]) -> None:
     schema["propertyNames"] = {"enum": [str(power + 1) for power in range(HIGHEST_POWER)]}
 
 
+def _check_lambda(value: float) -> float:
+    if not value >= 0:
+        raise ValueError(f"must be greater than or equal to 0, or inf for the Ising model, and not {value}")
+    return value
+
+
+def lambda_as_json(value: float) -> float | str:
+    """JSON has no number for infinity."""
+    return "inf" if value == math.inf else value
+
+
+Lambda = Annotated[
+    float,
+    Field(allow_inf_nan=True, description="The quartic coupling λ, or `inf` for the Ising model, where φ = ±1."),
+    AfterValidator(_check_lambda),
+    BeforeValidator(lambda given: math.inf if isinstance(given, str) and given.strip() == "∞" else given),
+    NOT_BOOLEAN,
+    PlainSerializer(lambda_as_json),
+    WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "const": "inf"}]}),
+]
 ExternalField = Annotated[
     _Coefficient, Field(exclude_if=_is_absent, description="The external field h, which adds −hφ at each site.")
 ]
@@ -85,10 +118,12 @@ def _allow_either_spelling(schema: dict[str, Any]) -> None:
 class Theory(LatticeTheory):
     """φ⁴ theory on a periodic lattice: S = Σ_x [−2κ Σ_μ φ_x φ_{x+μ} + (1 − 2λ) φ_x² + λ φ_x⁴ + Σ_p c_p φ_x^p − h φ_x].
 
+    At λ = ∞ it is the Ising model with β = 2κ: φ = ±1, S keeps only the terms in κ and h, and Z is a sum.
+
     Args:
         shape: The extents of the lattice.
         kappa: The hopping parameter κ.
-        lambda_: The quartic coupling λ.
+        lambda_: The quartic coupling λ, which may be `math.inf`.
         external_field: The field h; 0 by default.
         terms: The coefficients c_p by their powers p; none by default.
 
@@ -104,8 +139,7 @@ class Theory(LatticeTheory):
 
     kappa: Annotated[float, Field(ge=0), NOT_BOOLEAN]
     """The hopping parameter κ."""
-    lambda_: Annotated[float, Field(ge=0, validation_alias="lambda", serialization_alias="lambda"), NOT_BOOLEAN]
-    """The quartic coupling λ."""
+    lambda_: Annotated[Lambda, Field(validation_alias="lambda", serialization_alias="lambda")]
     external_field: ExternalField = 0.0
     terms: Terms = Field(default_factory=dict)
     _spelling: _Spelling = PrivateAttr(_Spelling())
@@ -133,13 +167,22 @@ class Theory(LatticeTheory):
         return cls.model_validate(spelled | more)
 
     @property
+    def is_discrete(self) -> bool:
+        return self.lambda_ == math.inf
+
+    @property
     def site_terms(self) -> dict[int, float]:
-        """The coefficients of the whole potential U(φ) of one site, by their powers. None of them is 0."""
+        """The coefficients of the whole potential U(φ) of one site, by their powers. None of them is 0.
+
+        At λ = ∞ only the field's term is left, if there is one.
+        """
         return _site_terms(self.lambda_, self.external_field, tuple(self.terms.items()))
 
     @property
-    def potential(self) -> "Potential":
-        """The action of uniform fields, with its minima and the Gaussians around them."""
+    def potential(self) -> "Potential | SpinPotential":
+        """What the potential says before any sampling, such as its mirror, its wells and the walls between them."""
+        if self.is_discrete:
+            return SpinPotential(self.shape, self.kappa, self.external_field)
         from scorefield.theories.potential import potential_of  # which imports NumPy
 
         return potential_of(self.shape, self.kappa, tuple(self.site_terms.items()))
@@ -150,9 +193,12 @@ class Theory(LatticeTheory):
         return density.sum(tuple(range(-self.dimensions, 0)))
 
     def gradient(self, fields: Array, library: ModuleType) -> Array:
-        neighbours = sum(library.roll(fields, step, axis) for axis in range(-self.dimensions, 0) for step in (1, -1))
         slopes = {power: power * coefficient for power, coefficient in self.site_terms.items()}
-        return polynomial(slopes, fields, lowered_by=1) - 2 * self.kappa * neighbours
+        return polynomial(slopes, fields, lowered_by=1) - 2 * self.kappa * self.neighbours(fields, library)
+
+    def neighbours(self, fields: Array, library: ModuleType) -> Array:
+        """The sum of φ over each site's 2D neighbours. Along an extent of 2, the one neighbour counts twice."""
+        return sum(library.roll(fields, step, axis) for axis in range(-self.dimensions, 0) for step in (1, -1))
 
     @property
     def is_symmetric(self) -> bool:
@@ -167,6 +213,14 @@ class Theory(LatticeTheory):
         usual = ("magnetization", "action_density", "phi_squared", "hopping", "virial", "zero_mode_virial")
         return (*usual, "lowest_mode") + ("reflection_cost",) * (not self.is_symmetric)
 
+    @property
+    def identities(self) -> Mapping[str, Identity]:
+        return callen_identities(self.shape) if self.is_discrete else super().identities
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        return ("phi_squared",) if self.is_discrete else ()
+
     def measure(self, fields: Array, library: ModuleType) -> dict[str, Array]:
         """Everything follows from the means of the powers of φ and from `hopping`, Σ_{x,μ} φ_x φ_{x+μ}/V."""
         terms, volume = self.site_terms, self.volume
@@ -174,7 +228,7 @@ class Theory(LatticeTheory):
         def mean_product(first: Array, second: Array) -> Array:
             return library.linalg.vecdot(first.reshape(-1, volume), second.reshape(-1, volume)) / volume
 
-        highest, powers = max(2, *terms), [1, fields]
+        highest, powers = max([2, *terms]), [1, fields]
         while len(powers) <= highest / 2:
             powers.append(powers[-1] * fields)
         means = [1, magnetization := fields.reshape(-1, volume).mean(1)]
@@ -189,6 +243,8 @@ class Theory(LatticeTheory):
             "virial": sum(power * each * means[power] for power, each in terms.items()) - 4 * self.kappa * hopping,
             "zero_mode_virial": volume * magnetization * (force - 4 * self.kappa * self.dimensions * magnetization),
         }
+        if self.is_discrete:
+            found |= measure_callen(fields, self.neighbours(fields, library), self.kappa, self.external_field, library)
         if not self.is_symmetric:
             costs = polynomial({1: 0.0} | self.potential.own_reflection_cost, fields - self.mirror)
             found["reflection_cost"] = costs.reshape(-1, volume).mean(1)
@@ -196,11 +252,10 @@ class Theory(LatticeTheory):
 
     def slopes(self, summary: Columns) -> dict[str, Array]:
         magnetization, mirror = summary["magnetization"], self.mirror
-        found = {
-            "action_density": -2 * summary["hopping"],
-            "virial": -4 * summary["hopping"],
-            "zero_mode_virial": -4 * self.dimensions * self.volume * magnetization**2,
-        }
+        found = {"action_density": -2 * summary["hopping"]}
+        if not self.is_discrete:  # Callen's identities are not linear in κ, and are checked before any reweighting
+            found["virial"] = -4 * summary["hopping"]
+            found["zero_mode_virial"] = -4 * self.dimensions * self.volume * magnetization**2
         if not self.is_symmetric:
             found["reflection_cost"] = 8 * self.dimensions * mirror * (magnetization - mirror)
         return found
@@ -253,9 +308,17 @@ class Theory(LatticeTheory):
         return theory
 
     @model_validator(mode="after")
-    def _check_bounded_below(self) -> Self:
+    def _check_exists(self) -> Self:
         terms = self.site_terms
-        if (highest := max(terms, default=2)) > 2:
+        if self.is_discrete:
+            if self.terms:
+                raise ValueError(
+                    "at lambda = inf, where φ = ±1, there are no further terms: an even power is a constant, and an "
+                    "odd one belongs in external_field"
+                )
+            if self.kappa > _LARGEST_KAPPA_OF_SPINS:
+                raise ValueError(f"at lambda = inf, kappa is at most {_LARGEST_KAPPA_OF_SPINS:g}")
+        elif (highest := max(terms, default=2)) > 2:
             if highest % 2 or terms[highest] < 0:
                 raise ValueError(
                     f"the potential is not bounded below, as its highest term is {terms[highest]:g} φ^{highest}: "
@@ -274,7 +337,7 @@ class Theory(LatticeTheory):
         return self
 
     def __hash__(self) -> int:
-        return hash((self.shape, self.kappa, *self.site_terms.items()))
+        return hash((self.shape, self.kappa, self.is_discrete, *self.site_terms.items()))
 
     def __str__(self) -> str:
         couplings = describe_potential(self.lambda_, self.external_field, self.terms)
@@ -284,7 +347,7 @@ class Theory(LatticeTheory):
 @lru_cache(64)
 def _site_terms(lambda_: float, external_field: float, terms: tuple[tuple[int, float], ...]) -> dict[int, float]:
     """The terms are cached, as samplers ask whether a theory is symmetric at every step."""
-    totals = {1: -external_field, 2: 1 - 2 * lambda_, 4: lambda_}
+    totals = {1: -external_field} | ({} if lambda_ == math.inf else {2: 1 - 2 * lambda_, 4: lambda_})
     for power, coefficient in terms:
         totals[power] = totals.get(power, 0) + coefficient
     return {power: totals[power] for power in sorted(totals) if totals[power]}
@@ -294,7 +357,8 @@ def describe_potential(lambda_: float, external_field: float, terms: dict[int, f
     """The couplings of one site as tables show them, such as `λ = 0.05, h = 0.01, c₆ = 0.02`."""
     subscripts = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
     further = {"h": external_field} | {f"c{power}".translate(subscripts): each for power, each in terms.items()}
-    return ", ".join([f"λ = {lambda_}", *(f"{symbol} = {value}" for symbol, value in further.items() if value)])
+    quartic = "λ = ∞" if lambda_ == math.inf else f"λ = {lambda_}"
+    return ", ".join([quartic, *(f"{symbol} = {value}" for symbol, value in further.items() if value)])
 
 
 def polynomial(terms: dict[int, float], values: Array, lowered_by: int = 0) -> Array:

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 from scorefield.errors import InputError
 from scorefield.specs.base import Spec
 from scorefield.theories.base import FieldName, LatticeTheory
-from scorefield.theories.phi4 import Convention, MassAndCoupling, Theory
+from scorefield.theories.phi4 import Convention, Lambda, MassAndCoupling, Theory
 from scorefield.theories.registry import AnyTheory
 
 _SYMBOLS = {"chi": "χ", "psi": "ψ"}
@@ -25,7 +25,7 @@ class TheoryText(Spec):
     shape: str | None = None
     """Extents of the lattice joined by x, such as 16x16: one to four, each from 2, with at most 2²⁰ sites in all."""
     kappa: float | None = _as_in_the_theory("kappa")
-    lambda_: float | None = _as_in_the_theory("lambda_", alias="lambda")
+    lambda_: Lambda | None = _as_in_the_theory("lambda_", alias="lambda")
     external_field: float | None = _as_in_the_theory("external_field")
     term: list[str] = Field(default_factory=list)
     """A further term c·φᵖ at each site, as p=c, such as 6=0.02. Give it once for each power."""

@@ -1,0 +1,43 @@
+"""The action of the Ising model, which is φ⁴ theory at λ = ∞."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from scorefield.actions.base import Action, Move
+from scorefield.actions.moves import ClusterReflection, SiteReflection
+from scorefield.theories.phi4 import Theory
+
+
+class IsingAction(Action):
+    """S = −2κ Σ φ_x φ_{x+μ} − h Σ φ_x, for φ = ±1.
+
+    The action and its gradient are those of this formula for any real field. No Gaussian is near the theory and no
+    trajectory stays in it, so its `moves` and its `cluster_move` are all that moves a chain.
+    """
+
+    theory: Theory
+
+    def fields_of(self, modes: Tensor) -> Tensor:
+        return _signs(super().fields_of(modes))
+
+    def initial_modes(self, count: int, generator: torch.Generator) -> Tensor:
+        """Chains start from disorder through to order along the field, so that they disagree if they are stuck."""
+        lattice = self.lattice
+        uniform = torch.rand((count, *lattice.shape), generator=generator, device=lattice.device)
+        spins = _signs(lattice.spread(torch.linspace(0.5, 1, count, device=lattice.device)) - uniform)
+        return lattice.transform(-spins if self.theory.external_field < 0 else spins)
+
+    @cached_property
+    def moves(self) -> tuple[Move, ...]:
+        """A heat-bath sweep."""
+        return (SiteReflection(self.theory, self.lattice, self.theory.mirror),)
+
+    @cached_property
+    def cluster_move(self) -> Move:
+        return ClusterReflection(self.theory, self.lattice)
+
+
+def _signs(values: Tensor) -> Tensor:
+    return torch.ones_like(values).copysign_(values)
