@@ -33,3 +33,7 @@ tilted_theories = st.builds(
 
 def normal(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+def ising(shape, kappa, external_field=0):
+    return Theory(shape=shape, kappa=kappa, lambda_=math.inf, external_field=external_field)

@@ -90,7 +90,7 @@ class Client:
         key = quote(idempotency_key or str(uuid.uuid4()), safe=string.punctuation)
         headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
         given = dict(spec) if isinstance(spec, Mapping) else spec.model_dump(exclude_unset=True)
-        body = to_json(given, fallback=lambda numbers: numbers.tolist())  # from NumPy
+        body = to_json(given, inf_nan_mode="strings", fallback=lambda numbers: numbers.tolist())  # from NumPy
         return self._ask(Job, "POST", "/v1/jobs", content=body, headers=headers)
 
     def job(self, job_id: str) -> Job:

@@ -238,7 +238,7 @@ def test_of_several_arrays_the_usual_or_the_named_one_is_read(read, chain):
         (NINE, {"discard": 9}, "no configuration left"),
         (NINE, {"save": as_npz, "key": "phi"}, "no array phi"),
         (NINE, {"save": as_npz, "arrays": {"log_weight": np.ones(8)}}, "one number for each"),
-        (np.zeros((10**5, 4, 6)), {"save": as_npz}, "real configurations never fit"),
+        (np.zeros((10**5, 4, 6)), {"save": as_npz}, "more than is unpacked"),
     ],
 )
 def test_bad_arrays_are_refused_by_cause_and_leave_nothing(read, tmp_path, array, how, cause):

@@ -1,6 +1,8 @@
 """The Python client and `scorefield jobs`, against a real service with a token."""
 
+import gzip
 import json
+import math
 import re
 from pathlib import Path
 
@@ -9,10 +11,12 @@ import numpy as np
 import pytest
 
 import scorefield
+from benchmarks.ising import enumeration
 from scorefield_service.client import Client, ServiceError, UnavailableError
 from scorefield_service.schemas import SPECS
+from tests.exact import assert_agrees
 from tests.service.helpers import ENDLESS_HMC, HMC
-from tests.theories import CRITICAL
+from tests.theories import CRITICAL, ising
 
 pytestmark = pytest.mark.xdist_group("one server with a token")
 
@@ -156,3 +160,21 @@ def test_the_client_page_runs(url, monkeypatch, tmp_path):
     monkeypatch.setenv("SCOREFIELD_API_TOKEN", "secret")
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert scorefield.estimate(scorefield.load_ensemble("draws.h5")).reliable
+
+
+def test_the_ising_model_goes_through_a_job_an_upload_and_the_exports_as_valid_json(client, url, tmp_path):
+    theory = ising((3, 4), 0.2)
+    spec = {"kind": "hmc", "theory": {"shape": [3, 4], "kappa": 0.2, "lambda": math.inf}, "samples": 2000, "seed": 1}
+    job = client.wait(client.submit(spec).id)
+    assert_agrees(job.result, enumeration(theory))
+    client.download_ensemble(job.ensemble_id, tmp_path / "ours.h5")
+    np.save(tmp_path / "theirs", scorefield.read_configurations(tmp_path / "ours.h5")["field"].astype(np.int8))
+    with httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}) as api:
+        query = {"shape": "3x4", "kappa": 0.2, "lambda": "inf"}
+        upload = api.post("/v1/ensembles", params=query, content=(tmp_path / "theirs.npy").read_bytes())
+        assert upload.json()["theory"] == job.result.theory.model_dump(mode="json")
+        texts = [api.get(path).text for path in (f"/v1/jobs/{job.id}", "/v1/ensembles")]
+        export = api.get(f"/v1/ensembles/{job.ensemble_id}/export", params={"format": "pyerrors"})
+    for text in (*texts, gzip.decompress(export.content).decode()):
+        assert re.search(r'"lambda": ?"inf"', text)
+        json.loads(text, parse_constant=pytest.fail)

@@ -13,6 +13,8 @@ from scorefield.theories.base import LatticeTheory
 
 Move = Callable[[Tensor, torch.Generator], Tensor]
 """A random update of fields (N, *shape) that leaves the theory's distribution exactly as it is."""
+VARIATES = 7
+"""How many control variates an action gives."""
 _PROBING_SITES, _ITERATIONS = 2**14, 30
 
 
@@ -78,6 +80,25 @@ class Action:
     def quadratic_slope(self) -> Tensor:
         """The k_k with which ∂S/∂g is about Σ_k k_k φ_k², for the theory's coupling g: (*shape) in float64."""
         return torch.zeros_like(self.lattice.momentum_squared)
+
+    def control_variates(self, modes: Tensor) -> Tensor:
+        """Quantities of mean 0 that cancel most of the noise in ∂S/∂g: from modes (N, *shape), (N, 7) in float64.
+
+        By parts, u·∇S − ∇·u has mean 0 for any vector field u. The first has u_k = k_k G_k φ_k, with the
+        `quadratic_slope` and the Gaussian, and cancels all noise in a Gaussian theory. The second has u = φ, and the
+        others have powers of the zero mode, which is furthest from Gaussian. Under symmetry even powers are of no use.
+        """
+        lattice, modes = self.lattice, modes.double()
+        gradient = self.mode_gradient(modes)
+        virials, zero, pull = modes * gradient - 1, lattice.zero_mode(modes), lattice.zero_mode(gradient)
+        sums = [
+            (self.quadratic_slope * self.gaussian_variances * virials).mean(lattice.axes),
+            virials.mean(lattice.axes),
+        ]
+        powers = [zero**power * pull - power * zero ** abs(power - 1) for power in (1, 3, 5, 0, 2)]
+        if self.theory.is_symmetric:
+            powers[3:] = [torch.zeros_like(pull)] * 2
+        return torch.stack(sums + powers, 1)
 
     @property
     def vacuum(self) -> float:

@@ -53,6 +53,11 @@ class Checks:
                 f"{FEWEST_EFFECTIVE}: {self.remedy}."
             )
             return replace(mean, controls=None)
+        if is_frozen(mean, self.effective_samples):
+            self.problems.append(
+                f"Fewer than {_FEWEST_RARE} effective samples have a spin against the others, and all errors rest on "
+                f"those: {self.remedy}."
+            )
         missed = max(self._check_walls(mean), self._check_wells(mean, has_tried_every_well))
         return replace(mean, kept=min(1, math.hypot(mean.kept, missed)))
 
@@ -67,6 +72,8 @@ class Checks:
         if _is_covered(walled := weights[size < typical / 2]):
             return 0
         share = min(0.1, mean.theory.domain_walls() ** 2 / 4)
+        if mean.theory.is_discrete:  # whose variance comes from rare turns, and is far less sure than a Gaussian's
+            variance = max(variance, math.sqrt(np.cov((size - typical) ** 2, aweights=weights) / 2))
         if (move := self._in_errors(share * typical**2 / 2, variance)) >= _MOVE_THAT_MATTERS:
             self.problems.append(
                 f"About {share:.1g} of the configurations should have domain walls that halve |m|, and too few do: "
@@ -105,6 +112,14 @@ class Checks:
     def _in_errors(self, change: float, variance: float) -> float:
         """A change of a variance, over the error that this has without controls."""
         return float(change / (variance * math.sqrt(2 / self.effective_samples))) if variance else math.inf
+
+
+def is_frozen(mean: Averages, effective_samples: float) -> bool:
+    """Whether a discrete field is so seldom out of perfect order that the exceptions are too few to measure."""
+    if not mean.theory.is_discrete:
+        return False
+    share = np.mean(mean.weights * (np.abs(mean.summary["magnetization"]) < 1))
+    return bool(share * effective_samples < _FEWEST_RARE)
 
 
 def _is_covered(weights: Floats) -> bool:

@@ -30,7 +30,8 @@ def check_identities(checks: Checks, ensemble: Ensemble) -> None:
             f"equilibrium: {mean.theory.advice_on_imports}"
         )
     for name, (formula, jump) in mean.theory.identities.items():
-        if (value := mean.measured(observable := mean(ensemble.summary[name]))).error:
+        column = ensemble.summary[name]
+        if np.ptp(column) and (value := mean.measured(observable := mean(column))).error:
             widening = _WIDER_WINDOWS.get(name, 1)
             z = normal_score(observable - 1, widening * mean.window_factor)
             if jump:

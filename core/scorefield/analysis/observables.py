@@ -47,17 +47,27 @@ def two_point(mean: Averages) -> Iterator["Obs"]:
     return (mean(column - of_zero_mode) + susceptibility / extent for column in columns)
 
 
+def _bins_of_spins(reach: float, volume: int) -> tuple[int, float]:
+    """The number of bins and their outer edge, such that each holds equally many of the values of m, 2/V apart."""
+    values = round(reach * volume) + 1
+    in_each = math.ceil(values / _BINS) | 1  # odd, so that bins can lie symmetrically with no value on an edge
+    count = math.ceil(values / in_each)
+    count += (count - values) % 2
+    return count, count * in_each / volume
+
+
 def curves(mean: Averages) -> Curves:
     """The two-point function, and the density of m in equal bins that hold every configuration."""
     reach = np.abs(mean.summary["magnetization"]).max() or 1.0
     if mean.images:
         reach = np.abs(mean.images["magnetization"]).max(initial=reach, where=mean.image_shares > _NEGLIGIBLE_SHARE)
-    edges, height = np.linspace(-reach, reach, _BINS + 1), _BINS / (2 * reach)
+    count, reach = _bins_of_spins(reach, mean.theory.volume) if mean.theory.is_discrete else (_BINS, reach)
+    edges, height = np.linspace(-reach, reach, count + 1), count / (2 * reach)
     bins = np.digitize(mean.summary["magnetization"], edges[1:-1])
-    image_bins = np.digitize(mean.images["magnetization"], edges[1:-1]) if mean.images else _BINS - 1 - bins
+    image_bins = np.digitize(mean.images["magnetization"], edges[1:-1]) if mean.images else count - 1 - bins
 
     def density(averages: Averages, shares: np.ndarray | float) -> list[Measured]:
-        counts = ((1 - shares) * (bins == each) + shares * (image_bins == each) for each in range(_BINS))
+        counts = ((1 - shares) * (bins == each) + shares * (image_bins == each) for each in range(count))
         plain = replace(averages, controls=None)
         choices = ((averages if each.sum() >= _FEWEST_FOR_CONTROLS else plain, each) for each in counts)
         found = [chosen.measured(chosen(height * each)) for chosen, each in choices]

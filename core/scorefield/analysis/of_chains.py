@@ -36,8 +36,12 @@ def check_chains(ensemble: Ensemble) -> Checks:
         return checks
     size = np.abs(summary["magnetization"] - theory.mirror)
     monitored = {"|m|": by_chain(size), "S": by_chain(summary["action_density"])}
-    if constant := [name for name, series in monitored.items() if not all(map(np.ptp, series))]:
-        checks.problems.append(f"{constant[0]} is constant along a chain, which has not moved: {checks.remedy}.")
+    if "action_density" in theory.constants:
+        del monitored["S"]
+    has_moved = any if theory.is_discrete else all  # deep in the ordered phase, spins may rest throughout one chain
+    if constant := [name for name, series in monitored.items() if not has_moved(map(np.ptp, series))]:
+        where = "in every chain, as no spin has turned" if theory.is_discrete else "along a chain, which has not moved"
+        checks.problems.append(f"{constant[0]} is constant {where}: {checks.remedy}.")
         return checks
 
     tau = max(map(autocorrelation_time, monitored.values()))
@@ -57,7 +61,8 @@ def check_chains(ensemble: Ensemble) -> Checks:
         _check_run(checks, record, tau)
     else:
         tables = (np.stack([chain[:shortest] for chain in series]) for series in monitored.values())
-        if cause := next(filter(None, (_sign_of_other_chains(table, tau) for table in tables)), None):
+        signs = (_sign_of_other_chains(table, tau, theory.is_discrete) for table in tables if np.ptp(table))
+        if cause := next(filter(None, signs), None):
             checks.problems.append(
                 f"{cause}, and errors would come out too small: check the number of chains and the sample axis."
             )
@@ -90,14 +95,16 @@ def _check_run(checks: Checks, record: HmcRecord | MetropolisRecord, tau: float)
         )
 
 
-def _sign_of_other_chains(table: Floats, tau: float) -> str | None:
+def _sign_of_other_chains(table: Floats, tau: float, is_discrete: bool) -> str | None:
     """A sign, in values (chains, length), that chains were told apart wrongly: their memory then still shows.
 
     With too few, the autocorrelation jumps up at a lag. With too many, or across the wrong axis, they move together.
+    Where a discrete field seldom changes, a few of its changes may lie equally far apart by chance.
     """
     (count, length), scaled = table.shape, (table - table.mean()) / table.std()
     correlation = np.fft.irfft(np.square(np.abs(np.fft.rfft(scaled, 2 * length))).sum(0))[1 : length // 2] / table.size
-    if (jumps := np.diff(np.abs(correlation))).max() > _ERRORS_OF_AN_ECHO * math.sqrt(4 * tau / table.size):
+    noise = max(math.sqrt(4 * tau / table.size), float(np.square(scaled).max()) / table.size if is_discrete else 0)
+    if (jumps := np.diff(np.abs(correlation))).max() > _ERRORS_OF_AN_ECHO * noise:
         return f"Configurations {jumps.argmax() + 2} apart are more alike than nearer ones, as in interleaved chains"
     steps = np.diff(scaled)  # whose memory is so short that their variance is known to √(3/length)
     if count * steps.mean(0).var() / steps.var() - 1 > max(_LEAST_LIKENESS, 5 * math.sqrt(3 / length)):

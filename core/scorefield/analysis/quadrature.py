@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from scorefield.analysis.averages import Averages
+from scorefield.analysis.checks import is_frozen
 from scorefield.analysis.estimates import estimate
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.results import Estimate, Measured
@@ -23,6 +24,9 @@ _NULL_RULES = (KRONROD - LOBATTO, _ODD * np.linalg.norm(KRONROD - LOBATTO))
 _WORST_CORNER = 1.2
 """Kronrod's error on a line with a corner is up to 1.17 times the null rules, and on a smooth curve far less."""
 _ROUNDING = 1e-7
+_UNSEEN_TURNS = 2
+_NO_VARIATE = 1e-12
+"""A control variate that varies less than this is nothing but rounding."""
 
 
 class Node(BaseModel):
@@ -91,18 +95,27 @@ def measure_node(ensemble: Ensemble, variates: Floats) -> Node:
     """The mean of ∂S/∂g over V, less its regression on the `variates` (N, C), whose means are 0.
 
     Each half of the chains takes its coefficients from the other half, so that the fit biases nothing.
+
+    A spin that turns changes up to 4/V of the slope, and the error allows for a few kinds of turn that never came.
+    Spins that are nearly always in perfect order need no further check, since some of their chains began in disorder.
     """
     mean, theory, chain = Averages.of(ensemble), ensemble.header.theory, ensemble.summary["chain"]
     of_columns = theory.slopes(ensemble.summary)
     raw = of_columns["action_density"] + mean.image_shares * of_columns.get("reflection_cost", 0)
-    slopes, variates = raw.copy(), variates[:, variates.any(0)]
+    unseen = _UNSEEN_TURNS * 4 * np.abs(raw).max() / theory.volume / len(raw) if theory.is_discrete else 0
+    if is_frozen(mean, len(raw) / 2):
+        error = math.hypot(mean.measured(mean(raw)).error, unseen)
+        return Node(
+            slope=Measured(value=raw.mean(), error=error), samples=len(raw), effective_samples=len(raw), problems=[]
+        )
+    slopes, variates = raw.copy(), variates[:, variates.std(0) > _NO_VARIATE]
     variates /= variates.std(0)
     for half in (chain % 2 == 0, chain % 2 == 1):
         coefficients = np.linalg.lstsq(variates[~half] - variates[~half].mean(0), raw[~half], rcond=1e-8)[0]
         slopes[half] -= variates[half] @ coefficients
-    checked = estimate(ensemble, with_curves=False)
+    checked, slope = estimate(ensemble, with_curves=False), mean.measured(mean(slopes))
     return Node(
-        slope=mean.measured(mean(slopes)),
+        slope=Measured(value=slope.value, error=math.hypot(slope.error, unseen)),
         samples=checked.samples,
         effective_samples=checked.effective_samples,
         problems=[

@@ -88,6 +88,7 @@ class Until:
         self._start, self._goals, self._seed, self._pilot = start, settings.until, settings.seed, pilot
         self._run = start(self._pilot, derive_seed(settings.seed, "pilot"))
         self.theory, self._summaries = self._run.theory, list[Records]()
+        settings.check_goals(self.theory)
         in_memory = bytes_in_memory(self.theory) + 2 * summary_dtype(self.theory).itemsize
         self._most = min(most, available_bytes(torch.device("cpu")) // in_memory)
         self._expected: int | None = None

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
-from scorefield.actions.base import Action
+from scorefield.actions.base import VARIATES
 from scorefield.analysis.quadrature import NODES, Panel, integration_estimate, measure_node, total_error
 from scorefield.ensemble import Ensemble, summary_dtype
 from scorefield.runtime import State, derive_seed
@@ -27,27 +27,6 @@ _SAMPLES_PER_CHAIN = 256
 _MOST_PANELS = 64
 _RETRIES = 2
 """How often a node that fails its checks is run afresh, with four times the samples. One of dozens may by chance."""
-_VARIATES = 7
-
-
-def control_variates(action: Action, modes: torch.Tensor) -> torch.Tensor:
-    """Quantities of mean 0 that cancel most of the noise in ∂S/∂g: from modes (N, *shape), (N, 7) in float64.
-
-    By parts, u·∇S − ∇·u has mean 0 for any vector field u. The first has u_k = k_k G_k φ_k, with the action's
-    `quadratic_slope` and Gaussian, and cancels all noise in a Gaussian theory. The second has u = φ, and the others
-    have powers of the zero mode, which is furthest from Gaussian. Under symmetry the even powers are of no use.
-    """
-    lattice, modes = action.lattice, modes.double()
-    gradient = action.mode_gradient(modes)
-    virials, zero, pull = modes * gradient - 1, lattice.zero_mode(modes), lattice.zero_mode(gradient)
-    sums = [
-        (action.quadratic_slope * action.gaussian_variances * virials).mean(lattice.axes),
-        virials.mean(lattice.axes),
-    ]
-    powers = [zero**power * pull - power * zero ** abs(power - 1) for power in (1, 3, 5, 0, 2)]
-    if action.theory.is_symmetric:
-        powers[3:] = [torch.zeros_like(pull)] * 2
-    return torch.stack(sums + powers, 1)
 
 
 class Integration:
@@ -73,7 +52,7 @@ class Integration:
         run = self._run = self._run or self._start_run()
         if batch := run.advance():
             summary = torch.from_numpy(structured_to_unstructured(batch.summary, np.float64))
-            variates = control_variates(run.sampler.action, run.sampler.modes[: len(batch)])
+            variates = run.sampler.action.control_variates(run.sampler.modes[: len(batch)])
             self._rows.append(torch.cat([summary, variates.cpu()], 1))
             self._configurations += len(batch)
         if run.done:
@@ -123,7 +102,7 @@ class Integration:
         return MarkovRun(Hmc(settings, self._device), settings, "hmc")
 
     def _close_run(self, run: MarkovRun) -> None:
-        summary, variates = np.split(torch.cat(self._rows).numpy(), [-_VARIATES], axis=1)
+        summary, variates = np.split(torch.cat(self._rows).numpy(), [-VARIATES], axis=1)
         ensemble = Ensemble(run.finish(), unstructured_to_structured(summary, summary_dtype(run.theory)))
         node = measure_node(ensemble, variates)
         self._run, self._rows, self._runs = None, [], self._runs + 1

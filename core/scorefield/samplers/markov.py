@@ -85,6 +85,6 @@ class MarkovRun:
 
     def _store(self) -> Batch:
         with threads_for(1):  # torch's other threads would go on spinning, on the cores that are needed next
-            fields = self.sampler.action.lattice.transform(self.sampler.modes[: self.samples - self._stored])
+            fields = self.sampler.action.fields_of(self.sampler.modes[: self.samples - self._stored])
         self._stored += len(fields)
         return chain_batch(self.theory, fields)

@@ -114,12 +114,12 @@ class ScanSettings(Sized, TrainingLength):
         """Reweighting reaches about 0.4/σ to either side, with σ² the variance of Σ φ_x φ_{x+μ}. Runs lie 0.5/σ apart.
 
         Near the transition σ²/V is about D²/λ, twice the mean field's value, and at large λ no more than 10. Well
-        inside the symmetric phase it is under a Gaussian's 2D²/K_0². With a field or further terms, the
+        inside the symmetric phase it is under a Gaussian's 2D²/K_0². With a field, further terms or spins, the
         potential gives an estimate at a few κ.
         """
         curvature = max(0, 2 - 4 * self.lambda_ - 4 * self.dimensions * self.kappa[1])
         variance = self.dimensions**2 / max(self.lambda_, curvature**2 / 2, 1e-6) + 10
-        if self.external_field or self.terms:
+        if self.external_field or self.terms or self.lambda_ == math.inf:
             variance = max(self._theory(size, kappa).potential.hopping_variance for kappa in self._spaced(5)) + 10
         return 1 + math.ceil(2 * math.sqrt(size**self.dimensions * variance) * (self.kappa[1] - self.kappa[0]))
 

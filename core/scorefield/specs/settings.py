@@ -71,10 +71,17 @@ class Targeted(Seeded):
     """The errors to reach, by the names of their observables, in place of `samples`."""
 
     @model_validator(mode="after")
-    def _check_one_size(self) -> Self:
+    def _check_until(self) -> Self:
         if self.until and getattr(self, "samples", DEFAULT_SAMPLES) != DEFAULT_SAMPLES:
             raise ValueError("samples and until both set the size of the ensemble: give one of them")
+        if theory := getattr(self, "theory", None):
+            self.check_goals(theory)
         return self
+
+    def check_goals(self, theory: LatticeTheory) -> None:
+        """Refuse an error of something that does not vary in that theory."""
+        if names := [name for name in theory.constants if name in self.until]:
+            raise InputError(f"until: {names[0]} is a constant at {theory}, and has no error: name another observable")
 
 
 class FromModel(Spec):
@@ -128,6 +135,10 @@ class _Drawing(Targeted, Sized):
 class SampleSettings(FromModel, _Drawing):
     """Weighted draws from a trained model."""
 
+    def check_model(self, theory: LatticeTheory, record: TrainingRecord) -> None:
+        super().check_model(theory, record)
+        self.check_goals(theory)
+
 
 class _Chained(Sized):
     chains: Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN] | None = None
@@ -141,7 +152,7 @@ class _Chained(Sized):
 
 
 class HmcSettings(Targeted, _Chained):
-    """A reference ensemble by Hamiltonian Monte Carlo."""
+    """A reference ensemble by Hamiltonian Monte Carlo or, at λ = ∞, by heat-bath sweeps and cluster updates."""
 
     theory: AnyTheory
     plain: bool = False
@@ -150,7 +161,9 @@ class HmcSettings(Targeted, _Chained):
     """Trajectories per stored configuration; by default the autocorrelation time seen in warm-up."""
 
     @model_validator(mode="after")
-    def _check_until(self) -> Self:
+    def _check_possible(self) -> Self:
+        if self.plain and self.theory.is_discrete:
+            raise ValueError("plain HMC needs a continuous field, and no trajectory moves spins: leave out plain")
         if "free_energy_density" in self.until:
             raise ValueError("HMC does not give the free energy: use draws, or thermodynamic integration")
         return self

@@ -82,8 +82,6 @@ class LatticeTheory(Spec):
 
     coupling: ClassVar[Coupling]
     """The coupling g along which ensembles are reweighted, and the free energy is integrated from g = 0."""
-    advice_on_imports: ClassVar[str] = "check the couplings"
-    """What to try when another program's fields fail the identities."""
 
     @abstractmethod
     def action(self, fields: Array, library: ModuleType) -> Array:
@@ -259,6 +257,11 @@ class LatticeTheory(Spec):
         return ()
 
     # Other programs' files
+
+    @property
+    def advice_on_imports(self) -> str:
+        """What to try when another program's fields fail the identities."""
+        return "check the couplings"
 
     @property
     def own_field(self) -> FieldName:

@@ -51,7 +51,7 @@ def _name_the_powers(schema: dict[str, Any]) -> None:
 
 def _check_lambda(value: float) -> float:
     if not value >= 0:
-        raise ValueError(f"must be greater than or equal to 0, or inf for the Ising model, and not {value}")
+        raise ValueError(f"must be at least 0, or inf for the Ising model, and not {value}")
     return value
 
 
@@ -145,10 +145,6 @@ class Theory(LatticeTheory):
     _spelling: _Spelling = PrivateAttr(_Spelling())
 
     coupling: ClassVar[Coupling] = Coupling("kappa", "κ")
-    advice_on_imports: ClassVar[str] = (
-        "check κ, λ and any external field or terms, or give mass_squared and g for fields χ of ½(∂χ)² + ½m²χ² + "
-        "(g/4)χ⁴, and also the convention albergo for fields ψ of (∇ψ)² + m²ψ² + gψ⁴"
-    )
 
     @classmethod
     def from_mass(
@@ -219,7 +215,9 @@ class Theory(LatticeTheory):
 
     @property
     def constants(self) -> tuple[str, ...]:
-        return ("phi_squared",) if self.is_discrete else ()
+        if not self.is_discrete:
+            return ()
+        return ("phi_squared",) if self.kappa or self.external_field else ("action_density", "phi_squared")
 
     def measure(self, fields: Array, library: ModuleType) -> dict[str, Array]:
         """Everything follows from the means of the powers of φ and from `hopping`, Σ_{x,μ} φ_x φ_{x+μ}/V."""
@@ -275,6 +273,15 @@ class Theory(LatticeTheory):
 
     def rival_wells(self) -> tuple[Well, ...]:
         return self.potential.rival_wells
+
+    @property
+    def advice_on_imports(self) -> str:
+        if self.is_discrete:
+            return "check κ, which is half of J/T, and the external field h, which has the factor 1/T in it too"
+        return (
+            "check κ, λ and any external field or terms, or give mass_squared and g for fields χ of ½(∂χ)² + ½m²χ² + "
+            "(g/4)χ⁴, and also the convention albergo for fields ψ of (∇ψ)² + m²ψ² + gψ⁴"
+        )
 
     @property
     def own_field(self) -> FieldName:

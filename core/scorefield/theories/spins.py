@@ -39,8 +39,8 @@ class SpinPotential:
 
     @property
     def hopping_variance(self) -> float:
-        """The variance of Σ φ_x φ_{x+μ} over V for independent spins. A transition adds to it."""
-        return len(self.shape)
+        """Roughly the variance of Σ φ_x φ_{x+μ} over V at the transition, which limits reweighting in κ."""
+        return 8 * (len(self.shape) - 1) ** 2
 
     def is_resolvable(self) -> bool:
         return True
@@ -49,6 +49,17 @@ class SpinPotential:
         """−ln(2 cosh h)."""
         size = abs(self.external_field)
         return -size - math.log1p(math.exp(-2 * size))
+
+
+def callen_residuals(
+    spins: Array, neighbours: Array, kappa: float, external_field: float, library: ModuleType
+) -> Array:
+    """φ_x − tanh H_x, where H_x = 2κ n_x + h, and n_x is the sum of the site's `neighbours`.
+
+    Given all the others, a spin has the mean tanh H_x. So the residual times anything that does not depend on φ_x has
+    the mean 0, which is Callen's identity.
+    """
+    return spins - library.tanh(2 * kappa * neighbours + external_field)
 
 
 def callen_identities(shape: tuple[int, ...]) -> dict[str, Identity]:
@@ -64,11 +75,10 @@ def measure_callen(
 ) -> dict[str, Array]:
     """Two measurements of spins (N, *shape) whose means are exactly 1, from the sum n_x of each one's `neighbours`.
 
-    Given all the others, a spin has the mean tanh H_x, with H_x = 2κ n_x + h. So ⟨f (φ_x − tanh H_x)⟩ = 0 for any f
-    that does not depend on φ_x (Callen, 1963). Here f is n_x, or m_x = m − φ_x/V, the magnetization of the others.
+    They weigh the `callen_residuals` by n_x, and by m_x = m − φ_x/V, the magnetization of the other sites.
     """
     spins, neighbours = (each.reshape(-1, math.prod(spins.shape[1:])) for each in (spins, neighbours))
-    residuals = spins - library.tanh(2 * kappa * neighbours + external_field)
+    residuals = callen_residuals(spins, neighbours, kappa, external_field, library)
     return {
         "virial": 1 + (neighbours * residuals).mean(1),
         "zero_mode_virial": 1 + spins.mean(1) * residuals.sum(1) - (spins * residuals).mean(1),

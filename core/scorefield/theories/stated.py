@@ -15,9 +15,10 @@ COUPLING_NAMES = {
     "mass": re.compile("(bare)?(m|mass)0?"),
     "external_field": re.compile("(ext|external|mag|magnetic|h)field|hext|exth"),
     "h": re.compile("h0?"),
+    "temperature": re.compile("temp|temperature"),
 }
 """The usual names of each kind of coupling, in lower case and without separators."""
-ALWAYS_COUPLINGS, OFTEN_MEASURED = ("kappa", "lambda"), ("mass", "h")
+ALWAYS_COUPLINGS, OFTEN_MEASURED = ("kappa", "lambda"), ("mass", "h", "temperature")
 """The kinds under whose names nobody stores a measurement, and those under which many do."""
 _SIMILAR = 1.25
 """Values within this ratio are meant to be the same coupling. Beyond it the identities see the difference."""
@@ -46,7 +47,7 @@ def check_stated(
         if any(_is_same(theirs, ours, scale) for theirs in values for ours in meanings + others):
             return any(_is_same(theirs, meanings[0], scale) for theirs in values)
         for ours in meanings:
-            if len(values) == 1 and (abs(values[0] - ours) < gap or (ours and 1 / ratio < values[0] / ours < ratio)):
+            if len(values) == 1 and (gap == math.inf or _is_near(values[0], ours, ratio, gap)):
                 raise InputError(
                     f"{name} says that its {label} is {values[0]:.7g}, and not {ours:.7g}: give its own theory"
                 )
@@ -55,6 +56,14 @@ def check_stated(
     is_our_convention = check("kappa", [kappa], [2 * kappa], 1.5) or (
         "kappa" not in stated and check("beta", [2 * kappa], [kappa, 1])
     )
+    if lambda_ == math.inf:
+        check("lambda", [lambda_], [], gap=math.inf)
+        if kappa > 1e-100 and stated.keys().isdisjoint({"kappa", "beta"}):
+            check("temperature", [1 / (2 * kappa)], [1])
+        over_temperature = [field / (2 * kappa)] if kappa > 1e-100 else []
+        for kind in ("external_field", "h"):
+            check(kind, [field], [-field, *over_temperature], gap=math.inf if kind == "external_field" else 0)
+        return
     if "kappa" not in stated:  # beside it, m2 is more likely the measured ⟨m²⟩
         check("mass_squared", [mass_squared], [-mass_squared, mass_squared / 2], gap=1 if has_quartic else 0.05)
     if has_quartic and stated.keys().isdisjoint({"kappa", "beta", "mass_squared"}) and mass_squared > 0:
@@ -72,6 +81,10 @@ def check_stated(
     check("external_field", [field], [-field, *of_other_fields], gap=math.inf)
     if field:  # a bare h is as often a step size
         check("h", [field], [-field, *of_other_fields])
+
+
+def _is_near(theirs: float, ours: float, ratio: float, gap: float) -> bool:
+    return abs(theirs - ours) < gap or bool(ours and 1 / ratio < theirs / ours < ratio)
 
 
 def _is_same(theirs: float, ours: float, scale: float) -> bool:

@@ -47,13 +47,13 @@ function addCouplings(form) {
   form.querySelector("#fixed-couplings").replaceWith(...FIXED.map(inputFor));
 }
 
-/** A phone's decimal keypad may have no minus, so a signed coupling gets the whole keyboard. */
-function inputFor({ field, symbol, label = symbol, hint, initial = "", signed, indexed }) {
+/** A phone's decimal keypad may have no minus and has no letters, so a coupling that needs them gets the whole keyboard. */
+function inputFor({ field, symbol, label = symbol, hint, initial = "", signed, unbounded, indexed }) {
   const input = element("input", {
     name: field,
     defaultValue: initial,
     placeholder: initial ? "" : "none",
-    inputMode: signed ? "text" : "decimal",
+    inputMode: signed || unbounded ? "text" : "decimal",
     autocapitalize: "off",
     spellcheck: false,
   });

@@ -1,6 +1,7 @@
 // Numbers, lists, lattices and terms as people type them. Text that can be read in two ways is refused.
 
 const DECIMAL = /^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$/i;
+const INFINITY = /^\+?(inf|infinity|∞)$/i;
 const THOUSANDS = /^[1-9]\d{0,2}(?:(?:,\d{3})+|(?:\s\d{3})+)$/;
 const COMMA_OF_EITHER_KIND = /^[+-]?[1-9]\d{0,2},\d{3}$/;
 const POWER = /^([1-9]\d*)(?:\^([1-9]))?$/;
@@ -19,6 +20,9 @@ export function real(typed) {
   if (!DECIMAL.test(text) || !Number.isFinite(value)) throw new Error(`“${text}” is not a number.`);
   return value;
 }
+
+/** A number, or infinity as `inf`, which is how the service's JSON spells it. */
+export const realOrInfinite = (typed) => (INFINITY.test(typed.trim()) ? "inf" : real(typed));
 
 /** Such as 10000, 10,000, 10 000 or 1e4. But 10.000 is ten to some, and ten thousand to others. */
 export function whole(typed) {

@@ -26,6 +26,6 @@ function equationsOf(couplings) {
   return COUPLINGS.filter(({ field }) => field in couplings).flatMap(({ field, symbol, indexed }) =>
     indexed
       ? Object.entries(couplings[field]).map(([index, value]) => equation(symbol + subscript(index), value))
-      : equation(symbol, couplings[field]),
+      : equation(symbol, couplings[field] === "inf" ? "∞" : couplings[field]),
   );
 }

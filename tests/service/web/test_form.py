@@ -15,6 +15,7 @@ READ = {
         -0.5: ["−0,5", "–0.5"],
         12.5: ["12,5"],
     },
+    "realOrInfinite": {"inf": ["inf", " Infinity", "∞"], 0.5: ["0,5"]},
     "whole": {10_000: ["10000", "10,000", "10 000", "10\u202f000", "1e4"], 1_500_000: ["1,500,000", "1,5e6", "1.5E6"]},
     "extents": {(8, 16): ["8,16", "8, 16", "8 16", "8; 16", "[8, 16]", "8, 16,"], (8,): ["8"], (64, 128): ["64,128"]},
     "lattice": {
@@ -38,6 +39,7 @@ READ = {
 }
 REFUSED = {
     "real": ["", "1,145", "1,000", "1,000.5", "0,2,7", "0. 27", "1e999", "0x10", "8²"],
+    "realOrInfinite": ["-inf", "nan", "1e999"],
     "whole": ["10.000", "10,00", "1,0000", "0,500", "2.5", "1e-1", "9007199254740993"],
     "extents": ["", "8.16", "8, 1,024", "8x16", "8-16"],
     "lattice": ["", "8", "8,", "8x", "8.8", "2,048", "16,384x2", "8^0", "2^99999999999", "-8x8"],
@@ -89,6 +91,15 @@ def test_a_field_and_terms_reach_the_service_and_the_titles(page, link, service,
     spec = opened_job(page, service)["spec"]
     couplings = spec.get("theory", spec)
     assert (couplings["external_field"], couplings["terms"]) == (-0.01, {"3": -0.1, "10": 0.02})
+
+
+def test_the_ising_model_is_typed_as_inf_and_shown_as_infinity(page, link, service):
+    page.goto(link)
+    page.get_by_label("Scan").check()
+    expect(page.locator("[name=lambda]")).to_have_attribute("inputmode", "text")
+    submit(page, low="0.21", high="0.23", **{"lambda": "inf"})
+    expect(page.locator("#job h2")).to_have_text("Scan: L = 8, 16, κ = 0.21 to 0.23, λ = ∞")
+    assert opened_job(page, service)["spec"]["lambda"] == "inf"
 
 
 REFUSALS = {

@@ -94,6 +94,6 @@ def most_bytes(stored: int) -> int:
 def check_compression(size: int, stored: int, name: str) -> None:
     if size > most_bytes(stored):
         raise InputError(
-            f"{name} claims {size:,} bytes of data in {stored:,}, which real configurations never fit: if most rows "
+            f"{name} claims {size:,} bytes of data in {stored:,}, which is more than is unpacked: if most rows "
             "are zeros or were never filled, save the others alone, and otherwise save it without compression"
         )

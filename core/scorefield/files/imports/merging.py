@@ -9,6 +9,7 @@ from scorefield.errors import InputError
 from scorefield.files.imports.ordering import arrange, position_in_chain
 from scorefield.files.imports.repeats import Indices, find_repeats, up_to_symmetry
 from scorefield.files.imports.runs import Run, check_all_weighted
+from scorefield.files.imports.spins import may_recur
 from scorefield.files.imports.weights import put_on_one_scale
 from scorefield.specs.records import EnsembleHeader, ImportRecord, WeightsKind
 from scorefield.specs.settings import ImportSettings
@@ -28,8 +29,11 @@ def merge(
     independent = all(run.chain is not None and (run.chain[~run.unfilled] == INDEPENDENT).all() for run in runs)
 
     summary = runs[0].summary if len(runs) == 1 else np.concatenate([run.summary for run in runs])
-    prints = up_to_symmetry(np.concatenate([run.prints for run in runs]), summary)
-    repeats = find_repeats(prints[rows], chain, independent)
+    prints = np.concatenate([run.prints for run in runs])
+    if theory.is_discrete:
+        repeats = find_repeats(prints[rows], chain, independent, may_recur(theory, summary)[rows])
+    else:
+        repeats = find_repeats(up_to_symmetry(prints, summary)[rows], chain, independent)
     rows, chain = rows[repeats.kept], repeats.chain[repeats.kept]
     undiscarded = summary["magnetization"][np.sort(rows)]
     if not (kept := position_in_chain(chain) >= settings.discard).any():

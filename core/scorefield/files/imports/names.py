@@ -6,6 +6,7 @@ import unicodedata
 from scorefield.theories.stated import COUPLING_NAMES
 
 CONFIGURATIONS = re.compile("cfgs|configs|configurations|fields?|phi|samples")
+SPINS = re.compile("spins?|states?")
 CHAINS = re.compile("(chain|replica|walker)(id|idx|index|number)?")
 NUMBERS = re.compile(
     "index|indices|idx|idl|step|sweep|draw|iter|iterations?|itraj|traj|trajector(y|ies)|(md|mc)time"

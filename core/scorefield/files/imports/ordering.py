@@ -40,8 +40,12 @@ def position_in_chain(chain: Indices) -> Indices:
 
 
 def _left_out(run: Run, chain: Indices, settings: ImportSettings) -> NDArray[np.bool_]:
-    """The rows that were never filled. A cold start looks like one, but is the first of its chain or is discarded."""
-    is_start = (position_in_chain(chain) < max(1, settings.discard)) & np.isin(run.filler, (-1, 0, 1))
+    """The rows that were never filled. A cold start looks like one, but is the first of its chain or is discarded.
+
+    Among spins, such a row is no configuration at all, and passes only if it is discarded.
+    """
+    starts = settings.discard if settings.theory and settings.theory.is_discrete else max(1, settings.discard)
+    is_start = (position_in_chain(chain) < starts) & np.isin(run.filler, (-1, 0, 1))
     unfilled: NDArray[np.bool_] = run.unfilled & ~is_start
     if unfilled.all():
         raise InputError(f"{run.name} was never filled: each configuration holds one value, such as {run.filler[0]:g}")

@@ -30,6 +30,8 @@ _SHARE_OF_A_STEP = 0.2
 _SHORTEST_COPY = 4
 _LONGEST_GAP = 4
 """In a copy that was computed again, rounding sends a draw far from its twin now and then."""
+_STRETCH_BEYOND_CHANCE = 64
+_SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def fingerprints(fields: NDArray[np.float32]) -> Prints:
@@ -53,12 +55,20 @@ class Repeats:
     """The share by which the remaining repeats raise the variance of a mean, beyond what its error shows."""
 
 
-def find_repeats(prints: Prints, chain: Indices, independent: bool) -> Repeats:
-    """Find the repeats among configurations that lie chain after chain, each in its order."""
+def find_repeats(
+    prints: Prints, chain: Indices, independent: bool, may_recur: NDArray[np.bool_] | None = None
+) -> Repeats:
+    """Find the repeats among configurations that lie chain after chain, each in its order.
+
+    For a discrete field, `may_recur` says which of them can come again by chance.
+    """
     is_new = np.r_[True, (prints[1:] != prints[:-1]).any(1) | (chain[1:] != chain[:-1])]
     starts = np.flatnonzero(is_new)
     stays, owners = np.diff(starts, append=len(prints)), chain[starts]
-    first = _first_occurrences(prints[starts])
+    if may_recur is None:
+        first, by_chance = _first_occurrences(prints[starts]), np.zeros(len(starts), bool)
+    else:
+        first = _first_beyond_chance(prints[starts], stays, by_chance := may_recur[starts])
     kept, joined = np.ones(len(starts), bool), np.arange(chain.max() + 1)
     for start, stop, offset in _copies(first, owners):
         begin, end = np.searchsorted(owners, [owners[start], owners[start] + 1])
@@ -68,14 +78,14 @@ def find_repeats(prints: Prints, chain: Indices, independent: bool) -> Repeats:
             if np.searchsorted(owners, source + 1) - (stop - offset) <= _LONGEST_GAP and joined[source] == source:
                 joined[owners[start]] = joined[source]
         kept[start : end if end - stop <= _LONGEST_GAP and start == begin else stop] = False
-    seen = stays[kept].sum() if independent else np.square(stays[kept], dtype=float).sum()
+    seen = np.where(independent & ~by_chance, stays, np.square(stays, dtype=float))[kept].sum()
     scattered = float(np.square(np.bincount(first[kept], stays[kept])).sum() / seen - 1)
     if scattered > HARMLESS_REPEATS:  # then what looked like copies may be chance
         return Repeats(np.ones(len(prints), bool), chain, scattered)
     return Repeats(np.repeat(kept, stays), joined[chain], scattered)
 
 
-def _first_equal(values: NDArray[np.float32]) -> Indices:
+def _first_equal(values: NDArray[np.number]) -> Indices:
     """For each row, the index of the first that is exactly the same."""
     rows = np.ascontiguousarray(values).view(f"V{values[0].nbytes}").ravel()
     _, firsts, inverse = np.unique(rows, return_index=True, return_inverse=True)
@@ -106,6 +116,25 @@ def _first_occurrences(prints: Prints) -> Indices:
             break
         first = merged
     return _extended(first, points, reach)
+
+
+def _first_beyond_chance(prints: Prints, stays: Indices, by_chance: NDArray[np.bool_]) -> Indices:
+    """For each fingerprint, the index of the first that is the same, where chance cannot explain that.
+
+    Those that may recur `by_chance` count only within a long stretch that recurs as a whole, with the same `stays`.
+    """
+    rows, labels = np.arange(len(prints)), _first_equal(prints)
+    first = np.where(by_chance, rows, labels)
+    if (count := len(rows) - _STRETCH_BEYOND_CHANCE + 1) <= 0:
+        return first
+    symbols, hashes = (labels * (stays.max() + 1) + stays).astype(np.uint64), np.zeros(count, np.uint64)
+    for shift in range(_STRETCH_BEYOND_CHANCE):
+        hashes = (hashes ^ (hashes >> np.uint64(29)) ^ symbols[shift : shift + count]) * _SCRAMBLER
+    twins = _first_equal(hashes[:, None])
+    again = np.flatnonzero(twins != rows[:count])
+    for shift in range(_STRETCH_BEYOND_CHANCE):
+        first[again + shift] = np.minimum(first[again + shift], twins[again] + shift)
+    return first
 
 
 def _extended(first: Indices, points: Prints, reach: NDArray[np.floating]) -> Indices:

@@ -18,6 +18,7 @@ from scorefield.files.imports.layout import Layout, find_layout, is_one_configur
 from scorefield.files.imports.repeats import Prints, fingerprints
 from scorefield.files.imports.series import Series, gather, labels_of, natural_key, places_of
 from scorefield.files.imports.siblings import Siblings, choose_key, describe, listed, not_a_list
+from scorefield.files.imports.spins import are_bits, are_spins, as_spins, spin_fingerprints
 from scorefield.files.imports.weights import StoredWeights
 from scorefield.specs.settings import ImportSettings
 from scorefield.theories.base import LatticeTheory
@@ -64,9 +65,8 @@ class Reader:
         settings, lattice = self._settings, self._theory.shape
         with self._opener.open(path, name, lattice) as stored:
             is_stream, arrays = _is_stream(stored, lattice), stored | gather(stored, lattice)
-            array = arrays[key := choose_key(arrays, name, settings.key, lattice, alone)]
-            if array.dtype.kind != "f":
-                raise InputError(f"{name} holds values of the type {array.dtype}, and a field is real floating point")
+            array = arrays[key := choose_key(arrays, name, settings.key, self._theory, alone)]
+            _check_type(array, self._theory, name)
             if not alone and is_one_configuration(array.shape, lattice):
                 array = Series({key: array}, None)
                 layout = Layout(array.shape, 0)
@@ -102,18 +102,30 @@ class Reader:
         for part in layout.read(array, theory.shape, self._opener.scratch):
             rows = slice(start, start + len(part))
             values = part.astype(np.float64, order="C").reshape(len(part), -1)
+            values = 2 * values - 1 if part.dtype == bool else values
             unfilled[rows], filler[rows] = _unfilled(values)
+            if theory.is_discrete:  # whose rows often end in equal values
+                unfilled[rows] &= ~(are_spins(scale * filler[rows]) | are_bits(values))
             values[unfilled[rows] & ~(np.abs(filler[rows]) < _LARGEST_VALUE)] = 0
             if not (sound := np.abs(values := scale * values) < _LARGEST_VALUE).all():
                 row, site = np.argwhere(~sound)[0]
                 raise InputError(f"{name} holds the value {part[row].flat[site]} in configuration {start + row}")
+            values = as_spins(values, unfilled[rows], name, start) if theory.is_discrete else values
             fields = values.astype(np.float32).reshape(-1, *theory.shape)
             summary[rows], start = summarise(theory, fields), rows.stop
-            prints.append(fingerprints(fields))
+            prints.append(spin_fingerprints(fields) if theory.is_discrete else fingerprints(fields))
             if self._spool:
                 self._spool.write(fields.data)
         spooled, self._seen = self._seen + np.arange(count), self._seen + count
         return Run(name, layout, scale, spooled, summary, np.concatenate(prints), unfilled, filler, None, None, None)
+
+
+def _check_type(array: Array, theory: LatticeTheory, name: str) -> None:
+    if array.dtype.kind in ("biuf" if theory.is_discrete else "f"):
+        return
+    wanted = "spins are real numbers or booleans" if theory.is_discrete else "a field is real floating point"
+    advice = ": for Ising spins, give lambda as inf" if array.dtype.kind in "biu" else ""
+    raise InputError(f"{name} holds values of the type {array.dtype}, and {wanted}{advice}")
 
 
 def _label(array: Array, key: str, name: str) -> str:

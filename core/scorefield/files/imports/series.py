@@ -111,7 +111,7 @@ class Series(Array):
 
 def gather(arrays: dict[str, Array], lattice: tuple[int, ...]) -> dict[str, Series]:
     """The series among a file's arrays of numbers, each under its name with `*` for the number."""
-    keys, families = [key for key, array in arrays.items() if array.dtype.kind in "iufc"], defaultdict(list)
+    keys, families = [key for key, array in arrays.items() if array.dtype.kind in "biufc"], defaultdict(list)
     for place, key in sorted(zip(places_of(keys), keys, strict=True)):
         families[place.series].append((place, key))
     found = {}

@@ -12,6 +12,7 @@ from scorefield.files.imports.layout import Layout, is_one_configuration, possib
 from scorefield.files.imports.names import folder_of, plain
 from scorefield.files.imports.series import Series
 from scorefield.files.imports.weights import StoredWeights
+from scorefield.theories.base import LatticeTheory
 
 _KEYS_SHOWN = 8
 
@@ -30,12 +31,12 @@ def describe(arrays: dict[str, Array]) -> str:
     return ", ".join(shown + ["…"] * (len(arrays) > _KEYS_SHOWN))
 
 
-def choose_key(arrays: dict[str, Array], name: str, key: str | None, lattice: tuple[int, ...], alone: bool) -> str:
+def choose_key(arrays: dict[str, Array], name: str, key: str | None, theory: LatticeTheory, alone: bool) -> str:
     """The one that was asked for, or else the only one with a usual name, that fits the lattice, or at all.
 
     A key may name a group to look in. Unless the file is `alone`, a single configuration fits too.
     """
-    wanted, found = (key or "").strip("/"), listed(arrays)
+    wanted, found, lattice = (key or "").strip("/"), listed(arrays), theory.shape
     if wanted in arrays and arrays[wanted].shape:
         return wanted
     if not found:
@@ -47,7 +48,7 @@ def choose_key(arrays: dict[str, Array], name: str, key: str | None, lattice: tu
     candidates = fitting or list(within)
     for is_likelier in (
         lambda each: names.CONFIGURATIONS.fullmatch(plain(each)),
-        lambda each: arrays[each].dtype.kind == "f",
+        lambda each: names.SPINS.fullmatch(plain(each)) if theory.is_discrete else arrays[each].dtype.kind == "f",
         lambda each: not names.is_telling(each),
     ):
         candidates = list(filter(is_likelier, candidates)) or candidates

@@ -152,7 +152,8 @@ def _split(table: Values, names: list[str], lattice: tuple[int, ...] | None, nam
     elif names and len(table) > 1:
         return named
     whole = [bool((column == np.round(column)).all()) for column in table[:1000, :2].T]
-    found = {"index": table[:, 0]} if whole == [True, False] and len(table) > 1 else {}
+    is_before_spins = whole == [True, True] and np.abs(table[:1000, 1]).max() <= 1 < table[:1000, 0].max()
+    found = {"index": table[:, 0]} if (whole == [True, False] or is_before_spins) and len(table) > 1 else {}
     sites_only = table[:, len(found) :]
     return found | {"array": _as_configurations(sites_only, lattice, name) if lattice else sites_only}
 

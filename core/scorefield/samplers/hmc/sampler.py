@@ -30,7 +30,7 @@ _BYTES_PER_SITE = 56
 
 
 class Hmc:
-    """Each step is one trajectory in every chain.
+    """Each step is one trajectory in every chain or, for spins, one sweep and one cluster update.
 
     Attributes:
         chains: Their present state, which another exact update may replace between two steps.

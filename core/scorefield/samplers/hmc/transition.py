@@ -54,7 +54,7 @@ class Transition:
     step_size: float
     """The longest step: a trajectory is cut into equal steps of at most this."""
     length: float
-    """Trajectory lengths are uniform from half to one and a half times this."""
+    """Trajectory lengths are uniform from half to one and a half times this. At 0, only the action's moves are made."""
     clusters: bool = False
     """Whether the action's cluster move follows too."""
     slack: float = 0.0
@@ -84,6 +84,19 @@ class Transition:
             )
 
     def _advance(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
+        action = self.action
+        if self.length:
+            chains, outcome = self._trajectory(chains, jitter, generator)
+        else:
+            outcome = Outcome(torch.ones_like(chains.action), torch.zeros_like(chains.action, dtype=torch.bool))
+        if moves := list(filter(None, (*action.moves, action.cluster_move if self.clusters else None))):
+            fields = action.fields_of(chains.modes)
+            for move in moves:
+                fields = move(fields, generator)
+            chains = Chains.at(action, action.lattice.transform(fields))
+        return chains, outcome
+
+    def _trajectory(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
         lattice, modes = self.action.lattice, chains.modes
         length = min(self.length * (0.5 + jitter), MAX_STEPS * self.step_size)
         steps = math.ceil(length / self.step_size)
@@ -105,11 +118,6 @@ class Transition:
             torch.where(accepted, end_action, chains.action),
             coin,
         )
-        if moves := list(filter(None, (*self.action.moves, self.action.cluster_move if self.clusters else None))):
-            fields = lattice.transform(following.modes)
-            for move in moves:
-                fields = move(fields, generator)
-            following = Chains.at(self.action, lattice.transform(fields))
         return following, Outcome(acceptance, energy_change > DIVERGENT_ENERGY)
 
     def _reflect(self, modes: Tensor, gradient: Tensor, actions: Tensor, coin: Tensor) -> Chains:

@@ -22,6 +22,8 @@ _FEWEST_WINDOWS = 3
 _WINDOW_IN_TAU = 20
 _LARGEST_R_HAT = 1.1
 _FIRST_STEP = 0.3
+_ROUNDING = 1e-5
+"""Values from single-precision modes that differ by less than this share are taken to be equal."""
 _SLOW = {"cpu": 3.5, "cuda": 50}
 """The τ_int from which cluster updates pay. A GPU runs dozens of trajectories while the host does one of them."""
 _ACCEPTANCE = {LEAPFROG: 0.8, OMELYAN: 0.88}
@@ -32,8 +34,12 @@ _VARIANCE_OVER_FOLDED = 1 / (1 - 2 / math.pi)
 def initial_transition(action: Action, plain: bool) -> Transition:
     """Textbook HMC, or Fourier acceleration with the action's stiffness as the mass.
 
-    That mass gives every mode of the best Gaussian unit frequency, so a length of π/2 decorrelates them all.
+    That mass gives every mode of the best Gaussian unit frequency, so a length of π/2 decorrelates them all. A
+    discrete field has no trajectories, and so nothing to tune.
     """
+    if action.theory.is_discrete:
+        mass = torch.ones(action.lattice.shape, device=action.lattice.device)
+        return Transition(action, OMELYAN, mass, step_size=0.0, length=0.0, clusters=True)
     if plain:
         return Transition(action, LEAPFROG, torch.ones_like(action.stiffness), step_size=0.1, length=1.0)
     return Transition(action, OMELYAN, action.stiffness, step_size=_FIRST_STEP, length=math.pi / 2)
@@ -74,7 +80,8 @@ class Warmup:
         """Learn from one trajectory of every chain."""
         window = self._window
         self.trajectories += 1
-        self._tune_step_size(outcome)
+        if self.transition.length:
+            self._tune_step_size(outcome)
         window.mode_squares += chains.modes.square().mean(0)
         window.gradient_squares += chains.gradient.square().mean(0)
         lattice, mirror = self.transition.action.lattice, self.transition.action.theory.mirror
@@ -127,13 +134,19 @@ class Warmup:
         series = [
             list(torch.stack(values, 1).double().numpy(force=True)) for values in (window.zero_modes, window.actions)
         ]
-        self.autocorrelation_time = max(map(autocorrelation_time, series))
+        if self.transition.action.theory.is_discrete:  # where all chains may rightly rest in one state
+            series = [chains for chains in series if np.ptp(chains) > _ROUNDING * np.abs(chains).max()]
+        self.autocorrelation_time = max(map(autocorrelation_time, series), default=0.5)
         self.converged = (
             self._windows >= _FEWEST_WINDOWS
             and window.length >= _WINDOW_IN_TAU * self.autocorrelation_time
             and all(split_r_hat(chains) < _LARGEST_R_HAT for chains in series)
         )
         self.done = self.converged or self.trajectories + self._window.length > MAX_TRAJECTORIES
+        if self.transition.length:
+            self._retune(window)
+
+    def _retune(self, window: Window) -> None:
         if self.done:
             step_size = math.exp(np.mean(window.log_step_sizes[window.length // 2 :]))
             self.transition = replace(self.transition, step_size=step_size)
