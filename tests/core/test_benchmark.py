@@ -7,7 +7,7 @@ import torch
 
 import scorefield
 from scorefield import InputError, NumericalError
-from scorefield.experiments.benchmark import categorical, lattice, learned, oracle
+from scorefield.experiments.benchmark import categorical, ising, lattice, learned, oracle
 from scorefield.experiments.benchmark.metrics import excess_denoising_error, sliced_wasserstein, total_variation
 from scorefield.experiments.benchmark.targets import target
 from scorefield.specs.benchmark import CaseResult
@@ -55,6 +55,16 @@ def test_the_three_predictions_learn_the_same_model(device):
     for figures in others:
         for name in ("sliced_wasserstein", "excess_denoising_error", "last_loss"):
             assert figures[name] == pytest.approx(first[name], rel=1e-3)
+
+
+def test_categorical_diffusion_learns_the_ising_model_from_chains(monkeypatch):
+    for name, value in {"_EXAMPLES": 2000, "_UPDATES": 200, "_DRAWS": 512}.items():
+        monkeypatch.setattr(ising, name, value)
+    case = {"extent": 4, "network": "local", "steps": 32}
+    figures = ising.run(case, 1, CPU)
+    # Independent spins would be off by 100% in the action, and by 77% in |m|.
+    assert max(abs(figures[f"{name}_error"]) for name in ("action_density", "abs_magnetization")) < 0.25
+    assert "| 4 | local | 32 |" in ising.summary([CaseResult(case=case, figures=figures)])[0]
 
 
 def test_a_lattice_case_counts_only_within_the_bound_on_bias(model, monkeypatch):

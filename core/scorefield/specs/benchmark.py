@@ -5,7 +5,7 @@ from typing import Any, Literal
 from scorefield.specs.base import Spec
 from scorefield.specs.settings import Seeded
 
-Phase = Literal["oracle", "learned", "categorical", "lattice"]
+Phase = Literal["oracle", "learned", "categorical", "ising", "lattice"]
 Case = dict[str, Any]
 """The choices that one run makes."""
 Figures = dict[str, float]

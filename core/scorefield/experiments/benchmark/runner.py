@@ -5,14 +5,14 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from scorefield.errors import InputError, NumericalError, describe_invalid
-from scorefield.experiments.benchmark import categorical, lattice, learned, oracle
+from scorefield.experiments.benchmark import categorical, ising, lattice, learned, oracle
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.runtime import Device, full_precision, resolve_device, threads_for
 from scorefield.specs.benchmark import BenchmarkReport, CaseResult, Phase
 from scorefield.specs.results import OnProgress, Progress
 from scorefield.version import __version__
 
-_PHASES = {"oracle": oracle, "learned": learned, "categorical": categorical, "lattice": lattice}
+_PHASES = {"oracle": oracle, "learned": learned, "categorical": categorical, "ising": ising, "lattice": lattice}
 
 
 def run_benchmark(
@@ -29,7 +29,7 @@ def run_benchmark(
     """Compare schedules, solvers or training choices, case by case and on one CPU thread.
 
     Args:
-        phase: `oracle`, `learned`, `categorical` or `lattice`.
+        phase: `oracle`, `learned`, `categorical`, `ising` or `lattice`.
         out: The folder in which PHASE.json is kept.
         resume: Whether to run only the cases that the file lacks.
         overwrite: Whether to drop the results that it holds.
