@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     ConfigDict,
     Field,
     ModelWrapValidatorHandler,
@@ -64,7 +63,6 @@ Lambda = Annotated[
     float,
     Field(allow_inf_nan=True, description="The quartic coupling λ, or `inf` for the Ising model, where φ = ±1."),
     AfterValidator(_check_lambda),
-    BeforeValidator(lambda given: math.inf if isinstance(given, str) and given.strip() == "∞" else given),
     NOT_BOOLEAN,
     PlainSerializer(lambda_as_json),
     WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "const": "inf"}]}),
