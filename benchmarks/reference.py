@@ -18,8 +18,8 @@ class Point:
     observables: dict[str, Measured]
 
     def z_scores(self, estimate: Estimate) -> dict[str, float]:
-        """How far each of the estimate's numbers lies from its reference, in combined errors. ξ has none."""
-        numbers = {name: value for name, value in estimate.numbers.items() if name != "correlation_length"}
+        """How far each of the estimate's numbers lies from its reference, in combined errors, if it has one."""
+        numbers = {name: value for name, value in estimate.numbers.items() if name in self.observables}
         return {name: z_score(value, self.observables[name]) for name, value in numbers.items()}
 
 

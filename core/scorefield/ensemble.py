@@ -15,7 +15,9 @@ INDEPENDENT = -1
 
 EVEN_CONTROLS, BAND_CONTROLS = range(1, 10), range(10, 17)
 """Columns of a draw's `controls`. `scorefield.models.controls` says what these and the next ones hold."""
-SIGNED_CONTROL, SQUARE_CONTROL, CUBIC_CONTROL, QUARTIC_CONTROL, CONTROLS = 0, 17, 18, 19, 20
+SIGNED_CONTROL, SQUARE_CONTROL, CUBIC_CONTROL, QUARTIC_CONTROL, CONTROLS = 0, 17, 18, 19, 24
+SITE_CONTROLS = range(20, CONTROLS)
+"""Those of the step from the auxiliary field to the sites, in `scorefield.actions.auxiliary`; or else 0."""
 
 _NAMING_CONFIGURATIONS = 32
 

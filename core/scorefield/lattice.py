@@ -26,7 +26,8 @@ class Lattice:
         shell_sizes: Modes in each shell, (shells,).
     """
 
-    def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
+    def __init__(self, shape: tuple[int, ...], device: torch.device, shell: Tensor | None = None) -> None:
+        """`shell` (V,) may group the modes in another way, with the zero mode alone in shell 0."""
         self.shape = shape
         self.device = device
         self.volume = math.prod(shape)
@@ -36,10 +37,11 @@ class Lattice:
         wave_numbers = [torch.fft.fftfreq(extent, dtype=torch.float64).abs() for extent in shape]
         grids = torch.meshgrid(*wave_numbers, indexing="ij")
         momentum_squared = torch.stack([4 * torch.sin(math.pi * grid) ** 2 for grid in grids]).sum(0)
-        _, shell, sizes = momentum_squared.log().round(decimals=9).unique(return_inverse=True, return_counts=True)
+        if shell is None:
+            shell = momentum_squared.log().round(decimals=9).unique(return_inverse=True)[1]
         self.momentum_squared = momentum_squared.to(device)
-        self.shell: Tensor = shell.to(device)
-        self.shell_sizes: Tensor = sizes.to(device)
+        self.shell: Tensor = shell.view(shape).to(device)
+        self.shell_sizes: Tensor = shell.flatten().bincount().to(device)
         self._by_shell = shell.flatten().argsort(stable=True).to(device)
 
         groups = _merged_axes(shape)

@@ -16,6 +16,9 @@ from scorefield.errors import InputError
 Device = str | torch.device | None
 State = dict[str, Any]
 """All that a run needs to go on, as tensors and what JSON can hold. It is valid until the next `advance`."""
+Noise = Callable[[str, tuple[int, ...]], torch.Tensor]
+"""For a purpose and a shape, standard normal float32 numbers (N, *shape) on the device: a row for each draw.
+Different purposes give independent numbers, and each is asked for only once."""
 _SITES_PER_THREAD = 2**14
 _MOST_BATCHES_AT_ONCE = 8
 """More threads than this would only wait for the interpreter's lock."""
@@ -49,6 +52,11 @@ def derive_seed(seed: int, purpose: str) -> int:
 def seeded_generator(seed: int, purpose: str, device: Device = "cpu") -> torch.Generator:
     """A generator of its own on `device`, which leaves torch's global one alone."""
     return torch.Generator(device).manual_seed(derive_seed(seed, purpose))
+
+
+def noise_from(generator: torch.Generator, count: int) -> Noise:
+    """Noise for that many draws, which depends on the order in which it is asked for."""
+    return lambda _, shape: torch.randn((count, *shape), generator=generator, device=generator.device)
 
 
 def generator_state(generator: torch.Generator) -> State:

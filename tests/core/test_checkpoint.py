@@ -85,7 +85,7 @@ def test_sampling_goes_on_exactly(model, tmp_path):
 def test_work_with_an_earlier_releases_checkpoint_starts_again_without_its_configurations(tmp_path):
     (staging := tmp_path / "staging").mkdir()
     workspace, cpu = Unfinished(tmp_path, CRITICAL), torch.device("cpu")
-    workspace.checkpoint.write_bytes(encode_checkpoint({}).replace(b'"format_version":"5"', b'"format_version":"3"'))
+    workspace.checkpoint.write_bytes(encode_checkpoint({}).replace(b'"format_version":"6"', b'"format_version":"3"'))
     workspace.segment(50).write_bytes(b"of another run")
     checkpoint = Checkpoint(workspace, staging, "start again")
     checkpoint.restore(run := starts.hmc(HmcSettings(theory=CRITICAL), starts.Inputs(cpu)), cpu)

@@ -15,7 +15,7 @@ from scorefield import InputError, Theory
 from scorefield.analysis import controls as fitting
 from scorefield.analysis.controls import Controls
 from scorefield.analysis.estimates import z_score
-from scorefield.ensemble import CONTROLS, EVEN_CONTROLS
+from scorefield.ensemble import CONTROLS, EVEN_CONTROLS, SITE_CONTROLS
 from scorefield.models.controls import NoiseControls
 from scorefield.models.flow import Flow
 from scorefield.models.score import Diffusion
@@ -47,8 +47,9 @@ def draws(model):
 @settings(max_examples=10)
 def test_every_control_and_product_has_the_mean_0(theory):
     stored = NoiseControls(random_diffusion(theory))(normal(20_000, *theory.shape)).numpy()
-    products = np.stack([stored[:, list(factors)].prod(1) for factors in fitting._PRODUCTS], 1)
-    assert stored.shape[1] == CONTROLS
+    of_noise = [factors for factors in fitting._PRODUCTS if max(factors) < SITE_CONTROLS.start]
+    products = np.stack([stored[:, list(factors)].prod(1) for factors in of_noise], 1)
+    assert stored.shape[1] == SITE_CONTROLS.start
     assert np.all(np.abs(products.mean(0)) <= 4.5 * np.maximum(1, products.std(0)) / math.sqrt(len(stored)))
     assert all(width == 0 or 0.6 < width < 1.5 for width in stored.std(0)[EVEN_CONTROLS.stop :])
 

@@ -175,7 +175,7 @@ def test_every_ending_is_annealed_as_a_fixed_length_would_be(settings, updates, 
 def test_a_diverged_training_is_an_error_and_writes_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(RateSchedule, "learning_rate", 1e12)
     with pytest.raises(NumericalError, match="diverged"):
-        scorefield.train(CRITICAL, updates=60, seed=1, out=tmp_path / "model.safetensors")
+        scorefield.train(CRITICAL, updates=60, score_updates=60, seed=1, out=tmp_path / "model.safetensors")
     assert not list(tmp_path.iterdir())
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scorefield import Theory
-from scorefield.actions.registry import action_of
+from scorefield.actions.registry import learned_action
 from scorefield.kernels.flows import carry
 from scorefield.kernels.tableau import ONE_SLOPE
 from scorefield.models.flow import Flow
@@ -16,14 +16,17 @@ from scorefield.models.prior import ZeroModePrior
 from scorefield.models.score import Diffusion
 from scorefield.models.target import blend
 from scorefield.specs.parts import Scheme
-from scorefield.specs.records import Architecture
+from scorefield.specs.records import Architecture, LevelSizes
 from tests.theories import CPU, normal, theories
 
 
-def random_diffusion(theory, channels=6):
+def random_diffusion(theory, channels=6, polished=False, variable="field"):
     """In float64, and far from the small weights that it starts with."""
-    architecture = Architecture(channels=channels, sigma_min=0.05, sigma_max=10)
-    diffusion = Diffusion(action_of(theory, CPU), architecture, torch.Generator().manual_seed(0)).double()
+    levels = LevelSizes(channels=channels, units=8, times=3) if polished else None
+    architecture = Architecture(channels=channels, sigma_min=0.05, sigma_max=10, levels=levels, variable=variable)
+    diffusion = Diffusion(
+        learned_action(theory, CPU, variable), architecture, torch.Generator().manual_seed(0)
+    ).double()
     diffusion.requires_grad_(False)
     for number, parameter in enumerate(diffusion.parameters()):
         parameter += 0.02 * normal(*parameter.shape, seed=number)
@@ -44,8 +47,10 @@ def test_the_divergence_matches_autograd(theory, log_sigma):
     torch.testing.assert_close(divergence.squeeze(), jacobian.reshape(theory.volume, -1).trace())
 
 
-def test_a_compiled_flow_gives_the_draws_and_densities_of_torchs():
-    diffusion, noise = random_diffusion(Theory(shape=(12, 16), kappa=0.25, lambda_=0.1)), normal(300, 12, 16)
+@pytest.mark.parametrize("polished", [False, True], ids=["score", "levels"])
+def test_a_compiled_flow_gives_the_draws_and_densities_of_torchs(polished):
+    diffusion = random_diffusion(Theory(shape=(12, 16), kappa=0.25, lambda_=0.1), polished=polished)
+    noise = normal(300, 12, 16)
     expected = Flow(diffusion, 16).draw(noise)
     assert diffusion.float().flow_batch_size > diffusion.batch_size
     found = Flow(diffusion, 16).draw(noise.float())
@@ -62,12 +67,16 @@ def test_the_density_has_the_symmetries_of_the_theory(symmetry):
     torch.testing.assert_close(flow.log_density(symmetry(fields)), flow.log_density(fields))
 
 
-@pytest.mark.parametrize("shape", [(5,), (2, 3), (2, 2, 3), (2, 2, 2, 2)])
+@pytest.mark.parametrize(
+    ("shape", "polished"),
+    [*((shape, False) for shape in [(5,), (2, 3), (2, 2, 3), (2, 2, 2, 2)]), ((19,), True), ((2, 9, 3), True)],
+)
 @pytest.mark.parametrize(
     "scheme", [Scheme(), Scheme(solver="rk4", schedule="vp", grid="karras")], ids=["default", "vp"]
 )
-def test_the_density_is_that_of_the_map_forwards_and_backwards(shape, scheme):
-    flow, volume = Flow(random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1)), 192, scheme), math.prod(shape)
+def test_the_density_is_that_of_the_map_forwards_and_backwards(shape, polished, scheme):
+    diffusion = random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1), polished=polished)
+    flow, volume = Flow(diffusion, 32 if polished else 192, scheme), math.prod(shape)
     noise, nudges = normal(1, *shape, seed=5), 1e-6 * torch.eye(volume, dtype=torch.float64).reshape(-1, *shape)
     fields, log_density = flow.draw(noise)
     jacobian = (flow.draw(noise + nudges)[0] - flow.draw(noise - nudges)[0]).reshape(volume, volume) / 2e-6

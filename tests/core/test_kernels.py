@@ -35,7 +35,7 @@ def flow_and_modes(shape, count, scale):
     """From one step to nine, with one channel to seven."""
     diffusion = random_diffusion(Theory(shape=shape, kappa=0.1, lambda_=0.1), channels=1 + count % 7)
     sigmas, tableau = ADAMS_MOULTON.stages(SCHEDULES["vp"], np.exp(scale) * np.linspace(1.5, 1, 2 + count % 9))
-    velocity = diffusion.velocity(torch.tensor(sigmas).double())
+    velocity = diffusion.legs[0].velocity(torch.tensor(sigmas).double())
     stronger = replace(velocity, weight_in=4 * velocity.weight_in)
     return (
         Coefficients(velocity.lattice, *(each.float() for each in stronger.tensors)),

@@ -34,7 +34,7 @@ def wide(tmp_path_factory):
 @given(st.lists(st.integers(2, 300), min_size=1, max_size=4).map(tuple))
 def test_rungs_grow_from_a_small_lattice_by_about_two(shape):
     shapes = [*rungs(shape), shape]
-    assert math.prod(shapes[0]) <= 512 < math.prod(shapes[1] if shapes[1:] else [513])
+    assert [math.prod(each) <= 512 and max(each) <= 64 for each in shapes] == [True] + [False] * len(shapes[1:])
     assert all(1 <= high / low < 3 for pair in pairwise(shapes) for low, high in zip(*pair, strict=True))
     assert rungs(shape, smallest=math.prod(shapes[0])) == shapes[1:-1]
 

@@ -15,7 +15,7 @@ STRONG = Theory(shape=(16, 16), kappa=0.3307, lambda_=0.5)
 
 
 def test_the_chain_is_right_at_strong_coupling_where_reweighting_is_refused(device):
-    weak = scorefield.train(STRONG, updates=150, seed=1, device=device)
+    weak = scorefield.train(STRONG, updates=150, polish=False, seed=1, device=device)
     assert not scorefield.estimate(scorefield.sample(weak, 4000, seed=1)).reliable
     ensemble = scorefield.run_chain(weak, 6000, seed=1)
     result = scorefield.estimate(ensemble)
@@ -38,11 +38,13 @@ def test_the_chain_matches_quadrature_and_its_proposals_alone_do_not(hmc, device
 def test_forward_and_backward_densities_agree_to_their_bound_on_fresh_draws(model):
     steps = model.step_control.choose_reversible(100_000)
     flow = Flow(model.diffusion, steps.count)
-    fields, forward = flow.draw(normal(2000, *CRITICAL.shape).float())
-    mismatch = float((flow.log_density(fields) - forward).square().mean().sqrt())
+    fields, forward = flow.draw(noise := normal(2000, *CRITICAL.shape).float())
+    squares = (flow.log_density(fields) - forward).square()
+    # The prior's density has a small step at each node, which the way back can cross.
+    is_clear = (noise[:, 0, :1].abs() - model.diffusion.prior.nodes).abs().amin(1) > 5e-5
     assert steps.converged
-    assert mismatch == pytest.approx(steps.bias, rel=0.3)
-    assert steps.bias <= 0.25 / np.sqrt(100_000)
+    assert float(squares[is_clear].mean().sqrt()) == pytest.approx(steps.bias, rel=0.3)
+    assert max(steps.bias, squares.mean().sqrt()) <= 0.25 / np.sqrt(100_000)
 
 
 def test_too_few_steps_are_a_problem(model):

@@ -55,13 +55,13 @@ def test_the_pull_back_matches_finite_differences(theory, log_sigma):
 
 
 def test_the_force_is_the_gradient_of_the_log_weight_along_the_flow():
-    diffusion = random_diffusion(CRITICAL)
-    polishing = Polishing(diffusion, TrainSettings(theory=CRITICAL), 4 + normal(100), torch.Generator())
-    noise, nudge = normal(8, 4, 4), 1e-5 * normal(8, 4, 4, seed=1)
-    (end, force, log_weights, _), (nudged_end, _, nudged_log_weights, _) = (
+    diffusion = random_diffusion(BROKEN, polished=True)
+    polishing = Polishing(diffusion, TrainSettings(theory=BROKEN, variable="field"), torch.Generator())
+    noise, nudge = normal(8, 8, 8), 1e-5 * normal(8, 8, 8, seed=1)
+    (end, force, log_weights), (nudged_end, _, nudged_log_weights) = (
         polishing.follow(each, 12) for each in (noise, noise + nudge)
     )
-    expected, found = nudged_log_weights - log_weights, -(force * (nudged_end - end)).sum((1, 2))
+    expected, found = nudged_log_weights - log_weights, -(force * (nudged_end - end)).sum(1)
     assert (found - expected).norm() < 0.01 * expected.norm()  # both have the error of a dozen steps
 
 

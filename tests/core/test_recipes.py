@@ -109,11 +109,12 @@ def test_every_target_teaches_both_networks(target, device, tmp_path):
 
 
 def test_weighted_data_are_drawn_by_their_weights(tmp_path):
-    poor = scorefield.train(CRITICAL, updates=10, seed=1)
+    poor = scorefield.train(CRITICAL, updates=10, polish=False, seed=1)
     ensemble = scorefield.sample(poor, 4000, seed=1, out=tmp_path / "draws.h5")
     fields = TrainingData(ensemble.path, TrainSettings(theory=CRITICAL)).draw(8000, torch.Generator().manual_seed(1))
     squares = fields.double().square().mean((1, 2))
-    error, weighted = float(squares.std()) / 8000**0.5, scorefield.estimate(ensemble).numbers["phi_squared"].value
+    weighted = np.average(ensemble.summary["phi_squared"], weights=np.exp(ensemble.summary["log_weight"]))
+    error = float(squares.std()) / 8000**0.5
     assert abs(squares.mean() - weighted) < 4 * error < abs(ensemble.summary["phi_squared"].mean() - weighted)
 
 

@@ -41,20 +41,20 @@ def test_the_divergence_of_log_normal_weights_is_half_their_variance(width, shif
 def test_polishing_takes_the_steps_that_its_force_needs(strong, steps):
     """With too few, the force's error drives the training, and in the end makes it diverge."""
     diffusion, noise = copy.deepcopy(strong.diffusion), normal(32, 6, 6).float()
-    polishing = Polishing(diffusion, TrainSettings(theory=STRONG), normal(9), torch.Generator(), strong)
+    polishing = Polishing(diffusion, TrainSettings(theory=STRONG, variable="field"), torch.Generator())
     polishing.steps = steps
     for _ in range(12):
         polishing.adapt_steps(noise)
-    exact, *forces = (polishing.follow(noise, n)[1].flatten(1) for n in (200, polishing.steps, polishing.steps // 2))
+    exact, *forces = (polishing.follow(noise, n).force for n in (200, polishing.steps, polishing.steps // 2))
     chosen, halved = (((force - exact).square().sum(1) / exact.square().sum(1)).median() for force in forces)
     assert chosen < 0.011 < halved
 
 
 def test_polishing_takes_no_more_steps_in_its_second_half_than_its_time_allows_for(strong):
-    settings = TrainSettings(theory=STRONG, updates=1000)
-    polishing = Polishing(copy.deepcopy(strong.diffusion), settings, normal(9), torch.Generator(), strong)
+    settings = TrainSettings(theory=STRONG, variable="field", updates=1000)
+    polishing = Polishing(copy.deepcopy(strong.diffusion), settings, torch.Generator())
     polishing.update()
-    polishing._model.polished.weight_in.data *= 20  # which makes the flow stiff
+    polishing._flow.levels[-1].weights.data *= 20  # which makes the flow stiff
     steps = [polishing.steps]
     for polishing.rate_schedule.completed in (199, 200):
         polishing.adapt_steps(normal(32, 6, 6).float())
@@ -82,7 +82,7 @@ def test_a_training_that_diverges_goes_back_and_ends_well(monkeypatch, at, facto
     training = spoiled(TrainSettings(theory=CRITICAL, updates=200, score_updates=100, seed=1), at, factor)
     assert training._matching.rate_schedule.setbacks if at < 100 else training._fit.rate_schedule.setbacks
     model = training.finish()
-    assert (model.training.updates, bool(model.diffusion.polished)) == (200, True)
+    assert (model.training.updates, bool(model.diffusion.flow)) == (200, True)
     assert ess(model) > 0.98
 
 
@@ -101,8 +101,8 @@ def test_going_back_survives_a_checkpoint(monkeypatch, tmp_path):
 @pytest.mark.parametrize("factor", [math.nan, 3])
 def test_a_training_that_is_spoiled_at_its_end_gives_an_earlier_model(factor):
     model = spoiled(TrainSettings(theory=CRITICAL, updates=110, score_updates=100, seed=1), 110, factor).finish()
-    shorter = scorefield.train(CRITICAL, updates=100, seed=1, device="cpu")
-    assert not model.diffusion.polished
+    shorter = scorefield.train(CRITICAL, updates=100, polish=False, seed=1, device="cpu")
+    assert not model.diffusion.flow
     assert min(ess(model), model.training.ess) > ess(shorter) - 0.01
 
 
@@ -129,7 +129,7 @@ def test_a_timed_warm_start_polishes_and_its_record_repeats_it(strong):
     nearby = STRONG.model_copy(update={"kappa": STRONG.kappa + 0.002})
     timed = scorefield.train(nearby, init=strong, max_seconds=1, seed=2, device="cpu").training
     again = scorefield.train(nearby, init=strong, updates=timed.updates, seed=2, device="cpu", **dict(timed.recipe))
-    assert (again.training.ess, bool(again.diffusion.polished)) == (timed.ess, True)
+    assert (again.training.ess, bool(again.diffusion.flow)) == (timed.ess, True)
 
 
 def test_a_warm_start_from_a_distant_theory_leaves_its_polished_flow_behind(strong):

@@ -169,7 +169,7 @@ def test_the_ising_model_goes_through_a_job_an_upload_and_the_exports_as_valid_j
     assert_agrees(job.result, enumeration(theory))
     client.download_ensemble(job.ensemble_id, tmp_path / "ours.h5")
     np.save(tmp_path / "theirs", scorefield.read_configurations(tmp_path / "ours.h5")["field"].astype(np.int8))
-    with httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}) as api:
+    with httpx.Client(base_url=url, headers={"Authorization": "Bearer secret"}, timeout=60) as api:
         query = {"shape": "3x4", "kappa": 0.2, "lambda": "inf"}
         upload = api.post("/v1/ensembles", params=query, content=(tmp_path / "theirs.npy").read_bytes())
         assert upload.json()["theory"] == job.result.theory.model_dump(mode="json")

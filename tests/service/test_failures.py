@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import psutil
 import pytest
 import safetensors.numpy
@@ -66,7 +67,7 @@ def test_a_worker_outlives_a_full_disk_no_memory_and_a_diverged_model(serve, mod
     assert "GB of memory, and 0.3 GB are available: run fewer chains" in client.wait(job.id).error
     worker.rlimit(psutil.RLIMIT_AS, unlimited)
 
-    weights = {name: 1e30 * array for name, array in safetensors.numpy.load(model.to_bytes()).items()}
+    weights = {name: np.asarray(1e30 * array) for name, array in safetensors.numpy.load(model.to_bytes()).items()}
     with server.client() as http:
         model_id = http.post("/v1/models", content=encode_model(model.header, weights)).json()["id"]
     assert "diverged" in client.wait(client.submit({"kind": "sample", "model_id": model_id}).id).error

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from scorefield.lattice import Lattice
-from scorefield.runtime import seeded_generator
+from scorefield.runtime import Noise, seeded_generator
 from scorefield.theories.base import LatticeTheory
 
 Move = Callable[[Tensor, torch.Generator], Tensor]
@@ -24,11 +24,19 @@ class Action:
     As it stands, this serves any theory. A subclass may compute faster, and may say more: a Gaussian, where chains
     should start, and exact moves. These steer a sampler, and a poor choice costs efficiency and never exactness.
     Methods take a batch (..., *shape) and compute in its dtype, unless they say otherwise.
+
+    A flow may learn the action of another variable with the same Z, which `to_theory` turns into the theory's field.
+
+    Attributes:
+        mirror: The c whose reflection, x → 2c − x, is nearest to a symmetry of this action.
     """
+
+    is_one_to_one = True
+    """Whether `from_theory` needs no noise, so that a flow has a density in the theory's field."""
 
     def __init__(self, theory: LatticeTheory, device: torch.device) -> None:
         theory.check_resolvable()
-        self.theory, self.lattice = theory, Lattice(theory.shape, device)
+        self.theory, self.lattice, self.mirror = theory, Lattice(theory.shape, device), theory.mirror
 
     def __call__(self, fields: Tensor) -> Tensor:
         """The action of each field, (...), always in float64."""
@@ -52,6 +60,19 @@ class Action:
         """The gradient ∂S/∂φ_k, from the modes φ_k."""
         return self.lattice.transform(self.gradient(self.lattice.transform(modes)))
 
+    def to_theory(self, values: Tensor, noise: Noise) -> tuple[Tensor, Tensor | None]:
+        """The theory's fields from this action's variables (N, *shape); and controls of that step's noise, if any."""
+        return values, None
+
+    def from_theory(self, fields: Tensor, noise: Noise) -> Tensor:
+        """The way back: variables that are drawn from their law given the theory's fields (N, *shape)."""
+        return fields
+
+    @property
+    def dispersion(self) -> Tensor:
+        """How the stiffness of a mode grows with its momentum, from p̂² on: (*shape) in float64."""
+        return self.lattice.momentum_squared
+
     @cached_property
     def gaussian_variances(self) -> Tensor:
         """The mode variances G_k of a Gaussian near the theory, around its mirror: (*shape) in float64.
@@ -64,7 +85,7 @@ class Action:
         variances = torch.ones_like(lattice.momentum_squared)
         for _ in range(_ITERATIONS):
             modes = noise * variances.sqrt()
-            there, opposite = self.mode_gradient(self.shifted(torch.stack([modes, -modes]), self.theory.mirror))
+            there, opposite = self.mode_gradient(self.shifted(torch.stack([modes, -modes]), self.mirror))
             work, squares = (lattice.shell_mean(each.mean(0)) for each in (modes * (there - opposite) / 2, noise**2))
             variances = variances / (work / squares).clamp(min=0.25).sqrt()[lattice.shell]
         shift = lattice.zero_mode(variances * (there + opposite).mean(0) / 2)
@@ -103,7 +124,7 @@ class Action:
     @property
     def vacuum(self) -> float:
         """The mean field around which most configurations lie, or one of them if there are several."""
-        return self.theory.mirror
+        return self.mirror
 
     def initial_modes(self, count: int, generator: torch.Generator) -> Tensor:
         """The modes at which chains start, (count, *shape): Gaussian fluctuations around the vacuum."""

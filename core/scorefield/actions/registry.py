@@ -5,9 +5,13 @@ from typing import Any
 
 import torch
 
+from scorefield.actions.auxiliary import Auxiliary, suits_auxiliary_field
 from scorefield.actions.base import Action
 from scorefield.actions.ising import IsingAction
 from scorefield.actions.phi4 import Phi4Action
+from scorefield.actions.symmetrised import Symmetrised
+from scorefield.errors import InputError
+from scorefield.specs.recipe import Variable
 from scorefield.theories.base import LatticeTheory
 from scorefield.theories.phi4 import Theory
 
@@ -21,3 +25,21 @@ ACTIONS: dict[type[LatticeTheory], Callable[[Any, torch.device], Action]] = {The
 
 def action_of(theory: LatticeTheory, device: torch.device) -> Action:
     return ACTIONS.get(type(theory), Action)(theory, device)
+
+
+def best_variable(theory: LatticeTheory) -> Variable:
+    """The one that a flow learns best."""
+    return "auxiliary" if isinstance(theory, Theory) and suits_auxiliary_field(theory) else "field"
+
+
+def learned_action(theory: LatticeTheory, device: torch.device, variable: Variable) -> Action:
+    """The action that a model learns: that of the variable, in its even form."""
+    if variable == "field":
+        if theory.is_discrete:
+            raise InputError("no flow ends at spins of ±1: leave the variable to be chosen, or give auxiliary")
+        action = action_of(theory, device)
+    elif isinstance(theory, Theory):
+        action = Auxiliary(theory, device)
+    else:
+        raise InputError(f"{theory} has no auxiliary field: leave the variable to be chosen")
+    return action if theory.is_symmetric else Symmetrised(action)

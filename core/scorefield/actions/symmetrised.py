@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from scorefield.actions.base import Action
+from scorefield.runtime import Noise
 
 
 class Symmetrised(Action):
@@ -19,7 +20,7 @@ class Symmetrised(Action):
 
     def __init__(self, original: Action) -> None:
         self.original, self.theory, self.lattice = original, original.theory, original.lattice
-        self._mirror = original.theory.mirror
+        self.mirror, self._centre, self.is_one_to_one = 0.0, original.mirror, original.is_one_to_one
 
     def __call__(self, fields: Tensor) -> Tensor:
         return math.log(2) - (-self.original(self._both(fields.double()))).logsumexp(0)
@@ -41,25 +42,26 @@ class Symmetrised(Action):
 
     @property
     def vacuum(self) -> float:
-        return self.original.vacuum - self._mirror
+        return self.original.vacuum - self._centre
 
-    def choose_sides(self, fields: Tensor, normal: Tensor) -> Tensor:
-        """Turn fields χ (N, *shape) into the theory's fields c ± χ, with one standard normal number for each."""
-        both = self._both(fields)
-        chosen = torch.special.ndtr(normal.double()) < (-self.original(both)).softmax(0)[0]
-        return torch.where(self.lattice.spread(chosen), both[0], both[1])
+    @property
+    def dispersion(self) -> Tensor:
+        return self.original.dispersion
+
+    def to_theory(self, values: Tensor, noise: Noise) -> tuple[Tensor, Tensor | None]:
+        both = self._both(values)
+        chosen = torch.special.ndtr(noise("side", ()).double()) < (-self.original(both)).softmax(0)[0]
+        return self.original.to_theory(torch.where(self.lattice.spread(chosen), both[0], both[1]), noise)
+
+    def from_theory(self, fields: Tensor, noise: Noise) -> Tensor:
+        return self.original.from_theory(fields, noise) - self._centre
 
     def _both(self, fields: Tensor) -> Tensor:
-        return self._mirror + torch.stack([fields, -fields])
+        return self._centre + torch.stack([fields, -fields])
 
     def _both_modes(self, modes: Tensor) -> Tensor:
-        return self.shifted(torch.stack([modes, -modes]), self._mirror)
+        return self.shifted(torch.stack([modes, -modes]), self._centre)
 
     def _blend(self, actions: Tensor, gradients: Tensor) -> Tensor:
         shares = self.lattice.spread((-actions).softmax(0)).to(gradients.dtype)
         return shares[0] * gradients[0] - shares[1] * gradients[1]
-
-
-def even_form(action: Action) -> Action:
-    """The action itself if it is symmetric, and otherwise S̄."""
-    return action if action.theory.is_symmetric else Symmetrised(action)

@@ -17,6 +17,7 @@ from scorefield.ensemble import (
     EVEN_CONTROLS,
     QUARTIC_CONTROL,
     SIGNED_CONTROL,
+    SITE_CONTROLS,
     SQUARE_CONTROL,
     Ensemble,
     Floats,
@@ -36,8 +37,10 @@ _ROWS_AT_ONCE = 2**12
 _EVEN, _BANDS = EVEN_CONTROLS, BAND_CONTROLS
 _MAIN = (SQUARE_CONTROL, CUBIC_CONTROL, _BANDS[0], QUARTIC_CONTROL, _BANDS[1])
 _PRODUCTS = [
-    *((each,) for each in (*_EVEN[:4], SIGNED_CONTROL, *_MAIN, *_BANDS[2:])),
+    *((each,) for each in (*_EVEN[:4], *SITE_CONTROLS, SIGNED_CONTROL, *_MAIN, *_BANDS[2:])),
+    *product(SITE_CONTROLS[:1], _EVEN[:4]),
     *product(_MAIN, _EVEN[:1]),
+    *product(SITE_CONTROLS[1:], _EVEN[:1]),
     *((each,) for each in _EVEN[4:]),
     *product(_MAIN, _EVEN[1:2]),
     *product(_BANDS[2:], _EVEN[:1]),
@@ -55,12 +58,14 @@ class Controls:
         count: How many controls are fitted.
     """
 
-    def __init__(self, stored: NDArray[np.float32], count: int) -> None:
+    def __init__(self, stored: NDArray[np.float32], most: int) -> None:
+        is_used = set(np.flatnonzero(stored.any(0)).tolist())
+        count = len(products := [factors for factors in _PRODUCTS if is_used.issuperset(factors)][:most])
         basis = np.ones((draws := len(stored), 1 + count), order="F")
         parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, draws, _ROWS_AT_ONCE)]
         for part in parts:
             columns = stored[part].T.astype(np.float64, order="C")
-            for number, factors in enumerate(_PRODUCTS[:count], 1):
+            for number, factors in enumerate(products, 1):
                 basis[part, number] = columns[list(factors)].prod(0)
         whitening = np.linalg.inv(np.linalg.cholesky(basis.T @ basis + np.diag([0] + [_RIDGE] * count))).T
         for part in parts:
@@ -74,9 +79,8 @@ class Controls:
     @classmethod
     def of(cls, ensemble: Ensemble) -> Self | None:
         """There are none for an ensemble that has stored none, or has too few draws to fit them."""
-        count = min(len(ensemble) // _DRAWS_PER_CONTROL, len(_PRODUCTS))
         is_usable = ensemble.header.has_controls and len(ensemble) >= _FEWEST_DRAWS
-        return cls(ensemble.summary["controls"], count) if is_usable else None
+        return cls(ensemble.summary["controls"], len(ensemble) // _DRAWS_PER_CONTROL) if is_usable else None
 
     def fluctuations(self, values: Floats, kept: float) -> Floats:
         """The share of each draw in the error of a mean, from what the fit to all other draws leaves of its value.
@@ -93,6 +97,6 @@ class Controls:
 
 
 def largest_offset(stored: NDArray[np.float32]) -> float:
-    """How far from 0 the mean of any stored control is, in errors. Each has the variance 1, or is 0 throughout."""
+    """How far from 0 the mean of any stored control is, in errors. Each has a variance of at most 1."""
     means, squares = stored.mean(0, dtype=np.float64), np.einsum("ij,ij->j", stored, stored, dtype=np.float64)
     return float(np.abs(means * len(stored) / np.sqrt(np.maximum(squares, len(stored)))).max())

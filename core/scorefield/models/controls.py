@@ -15,8 +15,8 @@ from scorefield.models.score import Diffusion
 _KINKS = (0.5, 0.15, 0.85, 0.03, 0.97)
 """The quantiles of |z_0| at which the functions after the powers bend."""
 _POWERS = len(EVEN_CONTROLS) - len(_KINKS)
-_SMOOTHING = 16
-"""ψ is the Gaussian's estimate of φ under noise of so many times the variance of the narrowest mode."""
+_SMOOTHING = 8
+"""ψ is the Gaussian's estimate of φ under noise of so many times the variance of the median mode."""
 
 
 class NoiseControls:
@@ -45,20 +45,18 @@ class NoiseControls:
             logs = (momenta[is_further] / momenta[is_further].min()).log()
             band[is_further] = 1 + (logs * (len(BAND_CONTROLS) - 1) / (logs.max() + 1e-6)).long()
         weights = torch.nn.functional.one_hot(band, len(BAND_CONTROLS) + 1).double()
-        weights[:, -1], weights[0] = diffusion.variances.flatten(), 0
+        weights[:, -1], weights[0] = (variances := diffusion.start_variances).flatten(), 0
         self._weights = torch.nn.functional.normalize(weights, dim=0) / math.sqrt(2)
 
-        smoothed = diffusion.variances.double().square() / (
-            diffusion.variances + _SMOOTHING * diffusion.variances.min()
-        )
+        smoothed = variances.double().square() / (variances + _SMOOTHING * variances.median())
         self._lattice.zero_mode(smoothed).zero_()
         self._filter = (spectrum := smoothed / smoothed.mean()).sqrt().to(diffusion.variances.dtype)
         correlation = self._lattice.transform(spectrum) / math.sqrt(self._lattice.volume)
-        variances = torch.stack([math.factorial(power) * correlation.pow(power).sum() for power in (3, 4)])
-        self._hermite_scales = torch.where(variances > 1e-6, (self._lattice.volume * variances).rsqrt(), 0)
+        of_sums = torch.stack([math.factorial(power) * correlation.pow(power).sum() for power in (3, 4)])
+        self._hermite_scales = torch.where(of_sums > 1e-6, (self._lattice.volume * of_sums).rsqrt(), 0)
 
     def __call__(self, noise: Tensor) -> Tensor:
-        """Standard normal modes (N, *shape) → (N, CONTROLS) in float64."""
+        """Standard normal modes (N, *shape) → (N, 20) in float64."""
         start = self._prior(self._lattice.zero_mode(noise))[0]
         centred = self._functions(start.abs()) - self._means
         even = torch.linalg.solve_triangular(self._triangle, centred, upper=True, left=False)

@@ -16,11 +16,10 @@ class TrainingData:
     def __init__(self, path: Path, settings: TrainSettings) -> None:
         self._path, ensemble = path, verify_ensemble(path, str(path))
         settings.check_theory_of_data(ensemble.header.theory)
-        self._mirror = settings.theory.mirror
         self._cumulative = torch.from_numpy(relative_weights(ensemble.summary["log_weight"]).cumsum())
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """Fields φ − c (count, *shape), each picked in proportion to its weight, on the generator's device."""
+        """Fields (count, *shape), each picked in proportion to its weight, on the generator's device."""
         uniform = torch.rand(count, generator=generator, device=generator.device, dtype=torch.float64).cpu()
         rows = torch.searchsorted(self._cumulative, uniform * self._cumulative[-1])
-        return torch.from_numpy(read_fields(self._path, rows.numpy()) - self._mirror).to(generator.device)
+        return torch.from_numpy(read_fields(self._path, rows.numpy())).to(generator.device)

@@ -32,6 +32,11 @@ class Fit(ABC):
         """The most that an update would cost if this were half way, over what one has cost on average."""
         return 1.0
 
+    @property
+    def effort(self) -> float:
+        """What an update has cost on average, over what a default length allows for. It rests on no clock."""
+        return 1.0
+
     def conclude(self) -> None:  # noqa: B027 (a fit may have nothing to do)
         """Bring the model up to date with what has been learned."""
 

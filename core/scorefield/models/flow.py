@@ -6,12 +6,11 @@ from functools import cache, lru_cache
 import torch
 from torch import Tensor
 
-from scorefield.actions.symmetrised import Symmetrised
 from scorefield.errors import NumericalError
 from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.flows import carry
 from scorefield.kernels.tableau import ONE_SLOPE
-from scorefield.models.score import Diffusion
+from scorefield.models.score import Diffusion, Leg
 from scorefield.parts.grids import noise_grid
 from scorefield.parts.ode import ADAMS_MOULTON, ODE_SOLVERS, Equation
 from scorefield.parts.schedules import SCHEDULES
@@ -23,24 +22,19 @@ _CACHED_SITES = 2**23
 
 
 class Flow:
-    """dz/d ln σ = −c_in·c_out·N(z, σ), from the prior at σ_max to φ = √G z at σ_min, in `steps` steps.
+    """From the prior to the variable that the model has learned, in `steps` steps of its last leg.
 
-    Stopping at σ_max and σ_min biases nothing, since q is the density of whatever this map gives. Too few
-    steps do bias ln q: `scorefield.models.step_control` chooses enough.
+    The score's own flow has one leg: dz/d ln σ = −c_in·c_out·N(z, σ), from σ_max to φ = √G z at σ_min. Stopping there
+    biases nothing, since q is the density of whatever this map gives. Too few steps do bias ln q:
+    `scorefield.models.step_control` chooses enough.
     """
 
     def __init__(self, diffusion: Diffusion, steps: int, scheme: Scheme | None = None) -> None:
-        self.diffusion, scheme = diffusion, scheme or Scheme(mode="ode")
-        self.lattice = lattice = diffusion.action.lattice
-        variances = diffusion.variances.double()
-        self._sigmas = noise_grid(scheme, diffusion.action.gaussian_variances, *diffusion.flow_range, steps)
-        self._scale = variances.sqrt()
-        self._log_normalisation = self._scale.log().sum() + lattice.volume / 2 * math.log(2 * math.pi)
-        self._velocity_at = lru_cache(max(2, _CACHED_SITES // lattice.volume))(
-            lambda *sigmas: diffusion.velocity(diffusion.variances.new_tensor(sigmas))
-        )
-        self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]
-        self._stages = cache(lambda *sigmas: ADAMS_MOULTON.stages(self._schedule, sigmas))
+        self.diffusion, self.lattice = diffusion, diffusion.action.lattice
+        self._legs = [_SolvedLeg(diffusion, leg, steps, scheme or Scheme(mode="ode")) for leg in diffusion.legs]
+        widths, one = diffusion.start_variances.double().sqrt(), diffusion.action.gaussian_variances.new_ones(())
+        self._before, self._after = (widths, one) if diffusion.flow else (one, widths)
+        self._log_normalisation = widths.log().sum() + self.lattice.volume / 2 * math.log(2 * math.pi)
 
     @torch.no_grad()
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,9 +42,10 @@ class Flow:
         lattice, start = self.lattice, noise.clone()
         zero_modes, log_slope = self.diffusion.prior(lattice.zero_mode(noise))
         lattice.zero_mode(start).copy_(zero_modes)
-        end, log_determinant = self._integrate(start, self._sigmas)
+        end = (start * self._before).to(noise.dtype)
+        log_determinant = sum(leg.move(end, direction=1) for leg in self._legs)
         # In float32 the transform's determinant is 1 only to about 10⁻⁷ a site, which would show in ln Z.
-        fields = lattice.transform(end * self._scale).to(noise.dtype)
+        fields = lattice.transform(end.double() * self._after).to(noise.dtype)
         return fields, self._log_prior(noise) - log_slope - log_determinant
 
     def weigh(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,32 +60,53 @@ class Flow:
     def log_density(self, fields: Tensor) -> Tensor:
         """ln q of any fields (N, *shape), by the same flow run backwards: (N,) in float64."""
         lattice = self.lattice
-        end = (lattice.transform(fields.double()) / self._scale).to(self.diffusion.network.variances.dtype)
-        noise, log_determinant = self._integrate(end, self._sigmas[::-1])
+        start = (lattice.transform(fields.double()) / self._after).to(self.diffusion.network.variances.dtype)
+        log_determinant = sum(leg.move(start, direction=-1) for leg in reversed(self._legs))
+        noise = start.double() / self._before
         normal, log_slope = self.diffusion.prior.inverse(lattice.zero_mode(noise))
         lattice.zero_mode(noise).copy_(normal)
         return self._log_prior(noise) - log_slope + log_determinant
 
-    def log_density_in_theory(self, fields: Tensor) -> Tensor:
-        """ln q of the theory's fields φ. Without symmetry the flow draws ±(φ − c), and the choice of side enters."""
-        if not isinstance(action := self.diffusion.action, Symmetrised):
-            return self.log_density(fields)
-        centred = fields.double() - action.theory.mirror
-        return self.log_density(centred) + action(centred) - action.original(fields)
+    def log_weights(self, fields: Tensor) -> Tensor:
+        """ln w = −S − ln q of any fields (N, *shape)."""
+        return -self.diffusion.action(fields) - self.log_density(fields)
 
     def _log_prior(self, noise: Tensor) -> Tensor:
         return -noise.double().square().sum(self.lattice.axes) / 2 - self._log_normalisation
 
-    def _integrate(self, modes: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
-        """The default method goes in one piece, unless the coefficients of all its stages would fill the memory."""
+
+class _SolvedLeg:
+    """One leg, with the scheme and the steps that take it."""
+
+    def __init__(self, diffusion: Diffusion, leg: Leg, steps: int, scheme: Scheme) -> None:
+        self._leg, self._batch_size, like = leg, diffusion.flow_batch_size, diffusion.network.variances
+        self._sigmas = noise_grid(scheme, leg.variances, *diffusion.flow_range, round(leg.pace * steps))
+        self._velocity_at = lru_cache(max(2, _CACHED_SITES // diffusion.action.lattice.volume))(
+            lambda *sigmas: leg.velocity(like.new_tensor(sigmas))
+        )
+        self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]
+        self._stages = cache(lambda *sigmas: ADAMS_MOULTON.stages(self._schedule, sigmas))
+        # The default method goes in one piece, unless the coefficients of all its stages would fill the memory.
         is_plain = self._solver is ADAMS_MOULTON and self._schedule.preserves_variance
-        is_small = len(sigmas) * self.lattice.volume <= _CACHED_SITES
-        if is_plain and is_small and self.diffusion.architecture.network == "spectral":
+        is_small = len(self._sigmas) * leg.lattice.volume <= _CACHED_SITES
+        self._is_one_piece = is_plain and is_small and diffusion.architecture.network == "spectral"
+
+    def move(self, modes: Tensor, direction: int) -> Tensor:
+        """Carry the modes (N, *shape) of the whole lattice forwards or backwards, in place, and give ln|det|, (N,)."""
+        flat, leg = modes.view(len(modes), -1), self._leg
+        end, log_determinant = self._integrate(
+            flat[:, leg.modes].view(-1, *leg.lattice.shape), self._sigmas[::direction]
+        )
+        flat[:, leg.modes] = end.flatten(1)
+        return log_determinant
+
+    def _integrate(self, modes: Tensor, sigmas: list[float]) -> tuple[Tensor, Tensor]:
+        if self._is_one_piece:
             levels, tableau = self._stages(*sigmas)
             change, log_determinant = carry(self._velocity_at(*levels), tableau, modes)
             return modes + change, log_determinant
-        equation = Equation(self._velocity, self.diffusion.variances.double(), self._schedule)
-        batches = modes[None].split(self.diffusion.flow_batch_size, 1)
+        equation = Equation(self._velocity, self._leg.variances, self._schedule)
+        batches = modes[None].split(self._batch_size, 1)
         ends = map_batches(lambda batch: self._solver(equation, batch, sigmas), batches, modes.device)
         return torch.cat([end for end, _ in ends], 1)[0], torch.cat([change for _, change in ends], 1)[0]
 

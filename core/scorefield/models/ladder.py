@@ -3,35 +3,43 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import torch
+from scipy.fft import next_fast_len
 
-from scorefield.actions.registry import action_of
-from scorefield.actions.symmetrised import even_form
+from scorefield.actions.registry import learned_action
 from scorefield.models.cost import update_seconds
 from scorefield.models.model import Model
 from scorefield.models.score import Diffusion
-from scorefield.models.training import DrawsNeeded, Training, check_training
+from scorefield.models.training import DrawsNeeded, Training, checked_settings
 from scorefield.runtime import State, derive_seed
 from scorefield.specs.records import ModelHeader
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
 
 _MOST_SITES_AT_FIRST = 512
-_SMALLEST_EXTENT = 4
-_UPDATES = 1200
-_UPDATES_FOR_AN_ERROR = 600
-"""With an error to reach, the last rung decides how good the model must be."""
+_LONGEST_AT_FIRST, _SMALLEST_EXTENT = 64, 4
+_DEFAULT_SECONDS, _UPDATES = 170, (200, 800)
+"""With no time given, the highest rung has what this buys, within these bounds. With an error to reach it has at most
+half as many, as the last rung decides how good the model must be."""
 _FEWEST_UPDATES = 100
 """A shorter rung would not pay for the judging of its model."""
-_SHARE_OF_TIME = 0.2
+_SHARE_OF_TIME = 0.3
+_MOST_DOUBLINGS = 3
 
 
 def rungs(shape: tuple[int, ...], smallest: int = 0) -> list[tuple[int, ...]]:
     """The shapes before that one, each with about half the extents of the next, and with over `smallest` sites."""
-    lower = tuple(min(extent, max(_SMALLEST_EXTENT, 2 ** round(math.log2(extent / 2)))) for extent in shape)
-    if math.prod(shape) <= _MOST_SITES_AT_FIRST or math.prod(lower) <= smallest:
+    lower = tuple(min(extent, max(_SMALLEST_EXTENT, next_fast_len(-(-extent // 2)))) for extent in shape)
+    is_small = math.prod(shape) <= _MOST_SITES_AT_FIRST and max(shape) <= _LONGEST_AT_FIRST
+    if is_small or math.prod(lower) <= smallest:
         return []
     return [*rungs(lower, smallest), lower]
+
+
+def _factors(count: int) -> list[int]:
+    """The updates of so many rungs over those of the highest. What a low one learns cheaply serves all above it."""
+    return [2 ** min(below, _MOST_DOUBLINGS) for below in reversed(range(count))]
 
 
 class Ladder:
@@ -45,14 +53,15 @@ class Ladder:
         init: Model | None = None,
         draws_needed: DrawsNeeded | None = None,
     ) -> None:
-        check_training(settings, device, ensemble, init)
+        settings = checked_settings(settings, device, ensemble, init)
         self._device, self._ensemble, self._init, self._draws_needed = device, ensemble, init, draws_needed
-        shapes = (
-            [] if ensemble or not settings.polish else rungs(settings.theory.shape, init.theory.volume if init else 0)
-        )
+        is_direct = ensemble or not settings.polish or (init and init.theory.matches(settings.theory))
+        is_a_rung = init and init.diffusion.flow and init.diffusion.architecture.variable == settings.variable
+        shapes = [] if is_direct else rungs(settings.theory.shape, init.theory.volume if init and is_a_rung else 0)
         updates = self._updates_on(shapes, settings) if settings.ladder_updates is None else settings.ladder_updates
         self._settings = settings.model_copy(update={"ladder_updates": updates})
-        self._shapes, self._rung_updates = shapes if updates else [], updates
+        self._shapes = shapes if updates else []
+        self._updates = [updates * factor for factor in _factors(len(self._shapes))]
         self._climb_to(0, init, 0.0)
 
     @property
@@ -62,9 +71,9 @@ class Ladder:
     @property
     def progress(self) -> Progress:
         """The updates of all rungs are counted. The total is not known before the last, unless it was given."""
-        own, below = self._training.progress, len(self._shapes) * self._rung_updates
+        own, below = self._training.progress, sum(self._updates)
         total = own.total if self._rung == len(self._shapes) else self._settings.updates
-        counts = {"completed": own.completed + self._rung * self._rung_updates, "total": total and below + total}
+        counts = {"completed": own.completed + sum(self._updates[: self._rung]), "total": total and below + total}
         return own.model_copy(update=counts)
 
     def advance(self) -> None:
@@ -81,7 +90,7 @@ class Ladder:
     def restore(self, state: State) -> None:
         if state["rung"]:
             header, weights = ModelHeader.model_validate_json(state["below"][0]), state["below"][1]
-            action = even_form(action_of(header.theory, self._device))
+            action = learned_action(header.theory, self._device, header.architecture.variable)
             below = Model(header, Diffusion.from_weights(action, header.architecture, weights))
             self._climb_to(state["rung"], below, below.training.seconds)
         self._training.restore(state["training"])
@@ -94,18 +103,19 @@ class Ladder:
     def _updates_on(self, shapes: list[tuple[int, ...]], settings: TrainSettings) -> int:
         if not shapes:
             return 0
-        updates = min(_UPDATES_FOR_AN_ERROR if self._draws_needed else _UPDATES, settings.updates or _UPDATES)
-        if settings.max_seconds:
-            updates = int(
-                _SHARE_OF_TIME * settings.max_seconds / sum(update_seconds(math.prod(each)) for each in shapes)
-            )
+        costs = [update_seconds(each, settings.variable) for each in shapes]
+        affordable = int(
+            _SHARE_OF_TIME * (settings.max_seconds or _DEFAULT_SECONDS) / np.dot(costs, _factors(len(shapes)))
+        )
+        most = min(_UPDATES[1] // (2 if self._draws_needed else 1), settings.updates or _UPDATES[1])
+        updates = affordable if settings.max_seconds else min(max(_UPDATES[0], affordable), most)
         return updates if updates >= _FEWEST_UPDATES else 0
 
     def _climb_to(self, rung: int, below: Model | None, seconds: float) -> None:
         self._rung, self._below, settings = rung, below, self._settings
         if is_lower := rung < len(self._shapes):
             theory = settings.theory.model_copy(update={"shape": self._shapes[rung]})
-            own = {"theory": theory, "updates": self._rung_updates, "seed": derive_seed(settings.seed, f"rung {rung}")}
+            own = {"theory": theory, "updates": self._updates[rung], "seed": derive_seed(settings.seed, f"rung {rung}")}
             defaults = {name: TrainSettings.model_fields[name].default for name in ("max_seconds", "score_updates")}
             settings = settings.model_copy(update=own | defaults)
         draws_needed = None if is_lower else self._draws_needed

@@ -20,7 +20,7 @@ class RateSchedule:
 
     The total is `updates` if given; else what fits `max_seconds`; else what reaches the `sufficient` ESS half way, up
     to `cap`. In a fit that `is_bounded`, those two hold beside `max_seconds` too.
-    `peak_rate` gives the rate after so many updates, before it is ramped up and annealed.
+    `peak_rate` gives the rate after so many updates, before it rises over the first `ramp` and is annealed.
     """
 
     def __init__(
@@ -31,13 +31,14 @@ class RateSchedule:
         cap: int,
         sufficient: float = 0.999,
         is_bounded: bool = False,
+        ramp: int = _RAMP_UPDATES,
     ) -> None:
         self.completed = 0
         self.total = updates
         self.stopped_by: StoppedBy = "updates"
         self.setbacks = 0
         """How often the fit has diverged and gone back. Each time halves the rate."""
-        self._peak_rate, self._max_seconds = peak_rate, max_seconds
+        self._peak_rate, self._max_seconds, self._ramp = peak_rate, max_seconds, ramp
         is_bounded = is_bounded or max_seconds is None
         self._cap, self._sufficient = cap if is_bounded else math.inf, sufficient if is_bounded else math.inf
 
@@ -51,23 +52,24 @@ class RateSchedule:
 
     @property
     def learning_rate(self) -> float:
-        rising = min(1.0, (self.completed + 1) / _RAMP_UPDATES)
+        rising = min(1.0, (self.completed + 1) / self._ramp)
         falling = 1.0 if self.total is None else min(1.0, 2 * (self.total - self.completed) / self.total)
         return self._peak_rate(self.completed) * rising * falling * 0.5**self.setbacks
 
-    def count_update(self, ess: float, seconds_if_half_way: float, is_enough: bool = False) -> None:
+    def count_update(self, ess: float, seconds_if_half_way: float, is_enough: bool = False, effort: float = 1) -> None:
         """Count one update, and decide whether it was the middle one.
 
         Args:
             ess: The latest ESS of the model's own draws.
             seconds_if_half_way: What all of training would take if this update were the middle one.
             is_enough: Whether the caller wants no better model.
+            effort: How many of the cap's updates each one so far counts for.
         """
         self.completed += 1
         if self.total is not None:
             return
-        if 2 * self.completed >= self._cap:
-            self.total, self.stopped_by = int(self._cap), "cap"
+        if 2 * self.completed * effort >= self._cap:
+            self.total, self.stopped_by = min(2 * self.completed, int(self._cap)), "cap"
         elif self._max_seconds is not None and seconds_if_half_way >= _SHARE_OF_BUDGET * self._max_seconds:
             self.total, self.stopped_by = 2 * self.completed, "max_seconds"
         elif is_enough or (ess >= self._sufficient and self.completed >= _FEWEST_FOR_SUFFICIENT):

@@ -17,7 +17,7 @@ from scorefield.models.noise import noise_with, stratified_normal
 from scorefield.models.path import ReversePath, noises_from
 from scorefield.models.score import Diffusion
 from scorefield.models.target import score_loss
-from scorefield.runtime import State
+from scorefield.runtime import State, noise_from
 from scorefield.specs.settings import TrainSettings
 
 ROUND_STEPS = 20
@@ -125,11 +125,11 @@ class ScoreMatching(Fit):
                 average.lerp_(latest, share)
 
     @property
-    def zero_modes(self) -> Tensor:
-        """φ_0 of the latest round's fields."""
+    def modes(self) -> Tensor:
+        """Those of the latest round's fields, (N, *shape)."""
         if not self.learned:
             self._start_round()
-        return self._action.lattice.zero_mode(self._buffer.modes)
+        return self._buffer.modes
 
     def state(self) -> State:
         learner = self._learner.network.state_dict()
@@ -150,6 +150,7 @@ class ScoreMatching(Fit):
         self.seconds_per_draw = (time.perf_counter() - started) / len(fields)
         if self._data:
             fields = self._data.draw(len(fields), self._generator)
+            fields = self._action.from_theory(fields, noise_from(self._generator, len(fields)))
 
         modes = lattice.transform(fields)
         self._buffer = Buffer(modes, self._action.mode_gradient(modes))

@@ -1,6 +1,7 @@
 """A trained model, as users hold it."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -9,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
-from scorefield.actions.registry import action_of
-from scorefield.actions.symmetrised import even_form
+from scorefield.actions.registry import learned_action
 from scorefield.ensemble import Floats
 from scorefield.errors import InputError, NumericalError
 from scorefield.files.atomic import FilePath, atomic_path
@@ -20,13 +21,14 @@ from scorefield.models.flow import Flow
 from scorefield.models.path import noises_from, weigh_noised
 from scorefield.models.score import Diffusion
 from scorefield.models.step_control import StepControl
-from scorefield.runtime import Device, full_precision, resolve_device, seeded_generator
+from scorefield.runtime import Device, full_precision, noise_from, resolve_device, seeded_generator
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import ModelHeader, TrainingRecord
 from scorefield.specs.settings import DEFAULT_SAMPLES, SampleSettings, check_coupling
 from scorefield.theories.base import LatticeTheory
 
 _POINTS_KEPT = 8
+_AUXILIARY_FIELDS = 32
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,11 @@ class Model:
     def log_density(self, fields: ArrayLike) -> Floats:
         """The normalised ln q of any fields under the flow, as accurately as a default run of `sample` has it.
 
+        A model of the auxiliary field has no exact one. Its q is a mean over auxiliary fields, of which this takes 32,
+        with the same noise for every field. For a typical field that errs in ln q by about √((1/ESS − 1)/32), and for
+        a rare one by several times as much, so it is not exactly normalised. For an exact density at finite λ, train
+        with `variable="field"`.
+
         Args:
             fields: One or more fields, (..., *shape).
 
@@ -98,15 +105,23 @@ class Model:
         if fields.shape[-len(shape) :] != shape or not fields.size:
             raise InputError(f"fields of shape {fields.shape} are not one or more of the model's lattice {shape}")
         batch = torch.from_numpy(fields.reshape(-1, *shape)).to(self.device)
-        return self._flow.log_density_in_theory(batch).numpy(force=True).reshape(fields.shape[: -len(shape)])
+        if self.theory.is_discrete and (np.abs(fields) != 1).any():
+            raise InputError(f"the fields of {self.theory} are ±1, and these have other values")
+        action, noise = self.diffusion.action, noise_from(seeded_generator(0, "density"), 1)
+        count = 1 if action.is_one_to_one else _AUXILIARY_FIELDS
+        lifted = (action.from_theory(batch, lambda *asked: noise(*asked).to(self.device)) for _ in range(count))
+        log_inverse = torch.stack([-self._flow.log_weights(each) for each in lifted]).logsumexp(0) - math.log(count)
+        log_density: Tensor = log_inverse - self.theory.action(batch, torch)
+        return log_density.numpy(force=True).reshape(fields.shape[: -len(shape)])
 
     @full_precision()
     def log_weights(self, fields: NDArray[np.float32]) -> Floats:
-        """ln w of given fields (N, *shape) under the default weights. For paths, that is of one forward path each."""
+        """ln w of given fields (N, *shape) under the default weights. Any auxiliary field or path is drawn, once."""
         check_coupling(None, self.theory, self.training.kappa)
-        given = torch.tensor(fields, device=self.device) - self.theory.mirror
+        noise = noise_from(seeded_generator(0, "auxiliary", self.device), len(fields))
+        given = self.diffusion.action.from_theory(torch.tensor(fields, dtype=torch.float32, device=self.device), noise)
         if self.diffusion.default_weights == "flow":
-            return (-self.diffusion.action(given) - self._flow.log_density(given)).numpy(force=True)
+            return self._flow.log_weights(given).numpy(force=True)
         steps = self.step_control.choose(Scheme(mode="sde"), len(fields)).count
         noises = noises_from(seeded_generator(0, "forward"), given.shape)
         return weigh_noised(self.diffusion, steps, given, noises).numpy(force=True)
@@ -171,7 +186,7 @@ def load_model(path: FilePath, device: Device = None) -> Model:
     """
     device = resolve_device(device)
     header, arrays = read_model(Path(path))
-    action = even_form(action_of(header.theory, device))
+    action = learned_action(header.theory, device, header.architecture.variable)
     weights = {name: torch.from_numpy(array) for name, array in arrays.items()}
     try:
         diffusion = Diffusion.from_weights(action, header.architecture, weights)

@@ -1,7 +1,7 @@
-"""Polishing: a copy of the score network is fitted to the weights that its flow gives.
+"""Polishing: a flow by levels is fitted to the weights that it gives.
 
 Score matching ties the velocity at each σ to the exact score there, which one site-wise layer cannot hold. The weights
-ask less: any velocity serves that ends at the theory. So the copy descends the path gradient of KL(q ‖ p),
+ask less: any velocity serves that ends at the theory. So the flow descends the path gradient of KL(q ‖ p),
 
     ⟨(∇ ln q + ∇S)(φ) · ∂φ/∂θ⟩,
 
@@ -19,145 +19,136 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
-from scorefield.actions.base import Action
 from scorefield.analysis.weights import effective_share
 from scorefield.errors import NumericalError
-from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.flows import carry_with_score, fields_at_once
 from scorefield.kernels.tableau import Tableau
 from scorefield.memory import available_bytes
-from scorefield.models import penalties
 from scorefield.models.cost import update_seconds
 from scorefield.models.fit import Fit
-from scorefield.models.flow import Flow
 from scorefield.models.learning_rate import RateSchedule
-from scorefield.models.matching import ROUND_STEPS
-from scorefield.models.model import Model
-from scorefield.models.noise import noise_with, stratified_normal
+from scorefield.models.levels import SIGMAS, Unfolded
 from scorefield.models.prior import TwoHumps
-from scorefield.models.score import Diffusion, copy_parameters
+from scorefield.models.score import Diffusion
 from scorefield.parts.grids import noise_grid
 from scorefield.parts.ode import ADAMS_MOULTON
 from scorefield.parts.schedules import SCHEDULES
-from scorefield.runtime import State, seeded_generator
+from scorefield.runtime import State
 from scorefield.specs.parts import Scheme
+from scorefield.specs.recipe import Variable
+from scorefield.specs.records import LevelSizes
 from scorefield.specs.settings import TrainSettings
 
-_SCHEME = Scheme(solver="adams-moulton", schedule="vp", grid="uniform")
-_SOLVER = replace(ADAMS_MOULTON, refines_start=False)
-"""At the few steps of training, the other start errs so much on draws between the vacua that the flow loses them."""
-_START = 2.0
-"""The flow's first σ, over the width of the widest mode but the zero mode."""
+_SOLVER = replace(ADAMS_MOULTON, memory=3, refines_start=False)
+"""At the few steps of training, a higher order errs more."""
+_SIZES: dict[Variable, tuple[int, int, int]] = {"field": (0, 16, 3), "auxiliary": (2, 24, 4)}
+"""The channels that a level has over the score network, its units and its terms in time."""
 _ZERO_MODE_WIDTH = 1.3
 """The zero mode's noise is this wide, to teach the tails. A perfect flow has no force, so no weights are needed."""
 _SITES_PER_UPDATE = {"cpu": 2**11, "cuda": 2**16}
 _FEWEST_BATCHES, _MOST_DRAWS = 2, 64
 _ROUND_DRAWS = 512
-_POINTS_OF_A_RANGE, _POINTS_FOR_HUMPS, _DRAWS_FOR_HUMPS = 33, 9, 64
+_POINTS_OF_A_RANGE = 33
 _GOLDEN = (math.sqrt(5) - 1) / 2
 """Its multiples fill the range evenly over any few updates."""
 _SUFFICIENT_ESS = 0.998
 """Half way, at the peak rate. Annealing then divides the variance of ln w by about four."""
-_DEFAULT_SECONDS, _DEFAULT_UPDATES = 70, (600, 3000)
-"""The cap is what that time buys, within these bounds."""
+_DEFAULT_SECONDS, _DEFAULT_UPDATES = 70, (400, 3000)
+"""The cap is what that time buys at the usual steps, within these bounds. More steps lower it."""
 _OPEN_CAP = 30_000
 _LOSS_SHARE = 0.03
 _LARGEST_FORCE = 9.0
 """A draw's squared force, over the running mean. Draws that start where the two vacua part have far more."""
-_RATE = 7e-3
+_OF_PAIRS, _FEWEST_FOR_PAIRS = 0.25, 16
+_LARGEST_LOSS_FOR_PAIRS = 1.0
+"""A flow that is further from the theory needs all its freedom, or it never learns rare domain walls."""
+_RATE, _RAMP_UPDATES = 5e-3, 10
 _UPDATES_AT_FULL_RATE = 1000
 """From here on the rate falls as 1/√updates, so that a long or a resumed polishing does not shake what it has."""
-_UPDATES_BETWEEN_CHECKS = 100
+_UPDATES_BETWEEN_CHECKS = 50
 _FORCE_ERRORS = (0.002, 0.01)
 """The range in which the steps hold the force's squared error, over its square. At 16², λ = 0.5 and fixed steps,
 polishing still gains at 0.005, and runs away from 0.05 on."""
-_STEP_FACTOR = 1.2
-_FEWEST_STEPS, _MOST_STEPS = 12, 96
+_STEP_FACTORS = (1.2, 2)
+_ORDER_OF_THE_ERROR = 7
+_FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 12, 13, 96
 
 
-class _Point(NamedTuple):
-    """One coupling that the model is to serve."""
+class _Followed(NamedTuple):
+    """A batch at the end of the flow. Modes are flattened, and in units of their widths at its start."""
 
-    action: Action
-    variances: Tensor
-    """G of each shell."""
+    end: Tensor
+    """With its graph, (N, V)."""
+    force: Tensor
+    """−∇ ln w there."""
+    log_weights: Tensor
+    """Up to a constant."""
 
 
-def polishing_cap(volume: int) -> int:
+def level_sizes(settings: TrainSettings) -> LevelSizes:
+    """A site that is far from Gaussian needs a wider flow."""
+    more, units, times = _SIZES[settings.variable or "field"]
+    return LevelSizes(channels=settings.channels + more, units=units, times=times)
+
+
+def polishing_cap(settings: TrainSettings) -> int:
     """The most updates of a polishing whose length is not given. It is even."""
-    return 2 * round(min(max(_DEFAULT_UPDATES[0], _DEFAULT_SECONDS / update_seconds(volume)), _DEFAULT_UPDATES[1]) / 2)
+    affordable = _DEFAULT_SECONDS / update_seconds(settings.theory.shape, settings.variable)
+    return 2 * round(min(max(_DEFAULT_UPDATES[0], affordable), _DEFAULT_UPDATES[1]) / 2)
 
 
 class Polishing(Fit):
-    """Its loss is |∇ ln w|² in whitened modes. For a range of the coupling, each update is at one point of it.
-
-    The polished flow starts at less noise than the score's, where only the zero mode still stands out, and that mode
-    starts from two humps. So the flow need not part the two vacua, which would make it stiff.
-    """
+    """Its loss is |∇ ln w|² in whitened modes. For a range of the coupling, each update is at one point of it."""
 
     def __init__(
-        self,
-        model: Diffusion,
-        settings: TrainSettings,
-        zero_modes: Tensor,
-        generator: torch.Generator,
-        earlier: Model | None = None,
-        is_open: bool = False,
+        self, model: Diffusion, settings: TrainSettings, generator: torch.Generator, age: int = 0, is_open: bool = False
     ) -> None:
-        """`zero_modes` are φ_0 of draws from the model so far. A polished `earlier` one, of this theory, goes on.
+        """Fit the model's `flow`, which has had `age` updates on this theory.
 
         Of the settings' `updates`, their `score_updates` are spent. If it `is_open`, its caller says when to stop.
         """
-        self._model, self._generator, volume = model, generator, settings.theory.volume
+        assert model.flow
+        self._model, self._flow, self._generator, volume = model, model.flow, generator, settings.theory.volume
         self._lattice = lattice = model.action.lattice
-        self._points = [_Point(each.action, each.network.variances) for each in model.across(_POINTS_OF_A_RANGE)]
-        self._humps, age = model.span.humps if model.span else nn.Parameter(zero_modes.new_zeros(2)), 0
-        start = min(model.architecture.sigma_max, _START * math.sqrt(max(1, float(model.network.variances[1]))))
-        self._start_humps(zero_modes, start)
-        model.add_polished(start)
-        if earlier and earlier.diffusion.polished:
-            take_polished(earlier.diffusion, model)
-            old, age = earlier.diffusion, earlier.training.updates
-            self._humps.data.copy_(old.span.humps if old.span else torch.stack(old.prior.as_two_humps()))
+        self._actions = [model.action_at(each) for each in model.couplings(_POINTS_OF_A_RANGE)] or [model.action]
 
         def rate(completed: int) -> float:
             """The rate is lower on a large lattice, as noise in the weights adds to the variance of ln w per site."""
             return _RATE / math.sqrt(max(1, math.sqrt(volume) / 16, (age + completed) / _UPDATES_AT_FULL_RATE))
 
         updates = settings.updates and settings.updates - settings.score_updates
-        cap, sufficient = (_OPEN_CAP, math.inf) if is_open else (polishing_cap(volume), _SUFFICIENT_ESS)
-        rate_schedule = RateSchedule(rate, updates, settings.max_seconds, cap, sufficient)
-        learning = [*model.flow_network.parameters(), self._humps, *([model.span.shifts] if model.span else [])]
+        cap, sufficient = (_OPEN_CAP, math.inf) if is_open else (polishing_cap(settings), _SUFFICIENT_ESS)
+        rate_schedule = RateSchedule(rate, updates, settings.max_seconds, cap, sufficient, ramp=_RAMP_UPDATES)
+        self._most_effort = 1 if is_open else cap / _DEFAULT_UPDATES[0]
+        learning = [*self._flow.parameters(), *(model.span.parameters() if model.span else [])]
         super().__init__(_soap(learning), rate_schedule, lattice.device)
 
         self._draws, self.steps = _draws_per_update(lattice.shape, lattice.device), _FEWEST_STEPS
         self._highest_steps, self._steps_taken = self.steps, 0
         affordable = self.steps * available_bytes(lattice.device) // polishing_bytes(settings, lattice.device)
         self._most_steps = min(max(self.steps, affordable), _MOST_STEPS)
-        self._log_weights = zero_modes.new_empty(0, dtype=torch.float64)
+        self._log_weights = self.loss.new_empty(0, dtype=torch.float64)
         self._grid = cache(self._find_grid)
 
     def update(self) -> None:
         noise = torch.randn((self._draws, *self._lattice.shape), generator=self._generator, device=self._lattice.device)
         zero_modes = self._lattice.zero_mode(noise).mul_(_ZERO_MODE_WIDTH)
-        is_close = bool(self.learned and self.loss < penalties.LARGEST_LOSS)
-        if is_paired := is_close and self._draws >= penalties.FEWEST_FOR_PAIRS:
+        if is_paired := self._draws >= _FEWEST_FOR_PAIRS and self.learned and self.loss < _LARGEST_LOSS_FOR_PAIRS:
             zero_modes[1::2] = zero_modes[:-1:2]
-        if self.learned % _UPDATES_BETWEEN_CHECKS == _UPDATES_BETWEEN_CHECKS - 1:
+        if self.learned % _UPDATES_BETWEEN_CHECKS == 0:
             self.adapt_steps(noise)
-        end, force, log_weights, velocity = self.follow(noise, self.steps)
+        end, force, log_weights = self.follow(noise, self.steps)
         self._steps_taken += self.steps
-        squares = force.square().sum(self._lattice.axes)
+        squares = force.square().sum(1)
         if self.learned:
             kept = (_LARGEST_FORCE * self.loss / squares).clamp(max=1)
-            force, squares = force * self._lattice.spread(kept.sqrt()), squares * kept
+            force, squares = force * kept.sqrt()[:, None], squares * kept
         self.loss.lerp_(squares.mean(), max(_LOSS_SHARE, 1 / (1 + self.learned)))
         objective = (end * force).sum() / self._draws
-        if is_close:
-            objective += penalties.large_phases(velocity, self.loss)
         if is_paired:
-            objective += penalties.parted_pairs(self._lattice.zero_mode(end))
+            objective += _parted_pairs(end[:, 0])
         self._descend(objective)
 
         if self._model.span:  # each coupling has its own Z
@@ -170,43 +161,48 @@ class Polishing(Fit):
     def slowdown(self) -> float:
         return self._highest_steps * self.learned / self._steps_taken if self.learned else 1.0
 
+    @property
+    def effort(self) -> float:
+        return min(max(1, self._steps_taken / (_USUAL_STEPS * max(1, self.learned))), self._most_effort)
+
     def conclude(self) -> None:
         if not self._model.span:
-            self._model.prior.become(TwoHumps(*self._humps.detach()))
+            self._model.prior.become(TwoHumps(*self._flow.start.shape[:2].detach()))
 
-    def follow(self, noise: Tensor, steps: int) -> tuple[Tensor, Tensor, Tensor, Coefficients]:
-        """From noise (N, *shape): the whitened end, with its graph; −∇ ln w there; ln w + const; and the velocity."""
-        model, lattice, (sigmas, tableau) = self._model, self._lattice, self._grid(steps)
-        action, variances = self._points[int(self.learned * _GOLDEN % 1 * len(self._points))]
-        if model.span:
-            humps = TwoHumps(*model.span.basis(coupling := action.theory.coupling_value) @ self._humps)
-            replaced = model.span.biases(model.flow_network, coupling) | {"variances": variances}
-        else:
-            humps, replaced = TwoHumps(*self._humps), {}
+    def follow(self, noise: Tensor, steps: int) -> _Followed:
+        """Carry standard normal modes (N, *shape) through all levels, with their score and their density."""
+        flow, span = self._flow, self._model.span
+        sigmas, tableaus = zip(*(self._grid(round(level.pace * steps)) for level in flow.levels), strict=True)
+        action = self._actions[int(self.learned * _GOLDEN % 1 * len(self._actions))]
+        weights = span.weights(flow, action.theory.coupling_value) if span else None
+        unfolded: Unfolded = functional_call(flow, weights, (sigmas,)) if weights else flow(sigmas)
+        humps, widths, noise = TwoHumps(*unfolded.humps), unfolded.widths.flatten(), noise.flatten(1)
 
-        start, score, zero_modes = noise.clone(), -noise, humps.draw(lattice.zero_mode(noise))
-        lattice.zero_mode(start).copy_(zero_modes)
+        zero_modes, fixed_widths = humps.draw(noise[:, :1]), widths.detach()
+        modes = torch.cat([zero_modes, noise[:, 1:]], 1) * widths
         with torch.no_grad():
-            lattice.zero_mode(score).copy_(humps.score(zero_modes))
-        velocity = model.velocity(sigmas, **replaced)
-        change, score_change, log_determinant = carry_with_score(velocity, tableau, start, score)
-        end = start + change
+            score = torch.cat([humps.score(zero_modes), -noise[:, 1:]], 1) / widths
+            log_density = humps.log_density(zero_modes[:, 0]) - noise[:, 1:].double().square().sum(1) / 2
+            log_density -= widths.double().log().sum()
+        for level, velocity, tableau in zip(flow.levels, unfolded.velocities, tableaus, strict=True):
+            parts = (each.index_select(1, level.modes).view(-1, *level.lattice.shape) for each in (modes, score))
+            change, score_change, log_determinant = carry_with_score(velocity, tableau, *parts)
+            modes = modes.index_add(1, level.modes, change.flatten(1))
+            score.index_add_(1, level.modes, score_change.flatten(1))
+            log_density -= log_determinant
         with torch.no_grad():
-            log_start = humps.log_density(zero_modes) - noise.double().flatten(1)[:, 1:].square().sum(1) / 2
-            modes = (scale := variances.sqrt()[lattice.shell]) * end
-            log_weights = log_determinant - log_start - action.of_modes(modes)
-            return end, score + score_change + scale * action.mode_gradient(modes), log_weights, velocity
+            end = modes.view(-1, *self._lattice.shape)
+            force, log_weights = score + action.mode_gradient(end).flatten(1), -action.of_modes(end) - log_density
+        return _Followed(modes / fixed_widths, force * fixed_widths, log_weights)
 
     def state(self) -> State:
         return super().state() | {
-            "humps": self._humps.detach(),
             "log_weights": self._log_weights,
             "steps": [self.steps, self._highest_steps, self._most_steps, self._steps_taken],
         }
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self._humps.data.copy_(state["humps"])
         self._log_weights = state["log_weights"]
         self.steps, self._highest_steps, self._most_steps, self._steps_taken = state["steps"]
 
@@ -216,38 +212,22 @@ class Polishing(Fit):
 
         In the second half the steps stay within those of the first, so that its time can be foreseen.
         """
-        force, finer = (self.follow(noise, steps)[1].flatten(1) for steps in (self.steps, 2 * self.steps))
-        error = float(((force - finer).square().sum(1) / finer.square().sum(1)).quantile(0.5))
+        force, finer = (self.follow(noise, steps).force for steps in (self.steps, 2 * self.steps))
+        error = float(((force - finer).square().sum(1) / finer.square().sum(1)).nan_to_num(1, 1).quantile(0.5))
         if error > _FORCE_ERRORS[1]:
             most = self._highest_steps if self.rate_schedule.is_past_half_way else self._most_steps
-            self.steps = min(math.ceil(self.steps * _STEP_FACTOR), most)
+            factor = min(
+                max(_STEP_FACTORS[0], (error / _FORCE_ERRORS[1]) ** (1 / _ORDER_OF_THE_ERROR)), _STEP_FACTORS[1]
+            )
+            self.steps = min(math.ceil(self.steps * factor), most)
             self._highest_steps = max(self._highest_steps, self.steps)
         elif error < _FORCE_ERRORS[0]:
-            self.steps = max(math.ceil(self.steps / _STEP_FACTOR), _FEWEST_STEPS)
-
-    @torch.no_grad()
-    def _start_humps(self, zero_modes: Tensor, sigma: float) -> None:
-        """Match the zero modes that the score's flow gives, with the noise σ on top."""
-
-        def matching(model: Diffusion, zero_modes: Tensor) -> Tensor:
-            total = float(model.network.variances[0]) + sigma**2
-            return torch.stack(TwoHumps.matching(zero_modes / math.sqrt(total), sigma**2 / total))
-
-        if not (span := self._model.span):
-            self._humps.copy_(matching(self._model, zero_modes))
-            return
-        generator, found = seeded_generator(0, "humps", self._lattice.device), []
-        noise = noise_with(stratified_normal(_DRAWS_FOR_HUMPS, generator), self._lattice, generator)
-        for model in self._model.across(_POINTS_FOR_HUMPS):
-            fields = Flow(model, ROUND_STEPS).draw(noise)[0]
-            found.append(matching(model, self._lattice.zero_mode(self._lattice.transform(fields))))
-        span.fit_humps(span.points(_POINTS_FOR_HUMPS), torch.stack(found))
+            self.steps = max(math.ceil(self.steps / _STEP_FACTORS[0]), _FEWEST_STEPS)
 
     def _find_grid(self, steps: int) -> tuple[Tensor, Tableau]:
-        variances = self._model.variances
-        sigmas = noise_grid(_SCHEME, variances.double(), *self._model.flow_range, steps)
-        levels, tableau = _SOLVER.stages(SCHEDULES[_SCHEME.schedule], sigmas)
-        return variances.new_tensor(levels), tableau
+        scheme, unit = Scheme(mode="ode"), self._flow.unit
+        levels, tableau = _SOLVER.stages(SCHEDULES[scheme.schedule], noise_grid(scheme, torch.ones(()), *SIGMAS, steps))
+        return unit.new_tensor(levels), tableau
 
     def _close_round(self) -> None:
         log_weights, self._log_weights = self._log_weights, self._log_weights[:0]
@@ -256,16 +236,18 @@ class Polishing(Fit):
         self.ess, self.ess_draws = effective_share(log_weights.numpy(force=True)), len(log_weights)
 
 
-def take_polished(source: Diffusion, model: Diffusion) -> None:
-    """Give a model's flow the weights of another's, and their dependence on the coupling if both have one range."""
-    copy_parameters(source.flow_network, model.flow_network)
-    if source.span and model.span:
-        model.span.shifts.data.copy_(source.span.shifts)
+def _parted_pairs(ends: Tensor) -> Tensor:
+    """Many flows end at the theory. This penalty prefers one in which m follows the zero mode's start, as controls do.
+
+    `ends` (N,) are the zero modes of pairs of draws, each pair from one start. The penalty is in proportion to the
+    share of the variance of |z_0| that the start leaves open, and stands beside a KL divergence of about Var(ln w)/2.
+    """
+    return _OF_PAIRS * (ends[1::2] - ends[:-1:2]).square().mean() / (4 * ends.detach().abs().var())
 
 
 def polishing_bytes(settings: TrainSettings, device: torch.device) -> int:
     """About the peak memory of an update. torch keeps every step's activations and filters, and the loop its points."""
-    volume, channels, shape = settings.theory.volume, settings.channels, settings.theory.shape
+    volume, channels, shape = settings.theory.volume, level_sizes(settings).channels, settings.theory.shape
     per_draw = 8 + channels if fields_at_once(shape, device) > 1 else 150 + 8 * channels
     return volume * (2 * _FEWEST_STEPS + 1) * (_draws_per_update(shape, device) * per_draw + 20 * channels)
 

@@ -18,7 +18,6 @@ _DRAWS_PER_NODE = 5
 _RESCALINGS = 8
 _SMOOTHING = 0.05
 _LARGEST_TILT = 12.0
-_QUANTILES = 2**14
 
 
 class ZeroModePrior(nn.Module):
@@ -64,13 +63,6 @@ class ZeroModePrior(nn.Module):
         centres = _cell_centres().to(self.knots.device)
         self.knots.copy_(_knots_for(humps.log_density(centres).detach().cpu()))
 
-    def as_two_humps(self) -> "TwoHumps":
-        """The two humps with the same second and fourth moments as this prior."""
-        quantiles = torch.special.ndtri(
-            0.5 + (torch.arange(_QUANTILES, device=self.knots.device) + 0.5) / (2 * _QUANTILES)
-        )
-        return TwoHumps.matching(self(quantiles)[0].float(), noise_variance=0)
-
     def refit(self, normal: Tensor, log_weights: Tensor, share: float = 1.0) -> None:
         """Move `share` of the way to the best prior, given draws that began at u = `normal`; both are (N,).
 
@@ -92,9 +84,10 @@ class TwoHumps(NamedTuple):
     log_width: Tensor
 
     @classmethod
-    def matching(cls, zero_modes: Tensor, noise_variance: float) -> "TwoHumps":
-        """With the second and fourth moments of these zero modes (N,), and that much noise on top."""
-        second, fourth = zero_modes.square().mean(), zero_modes.pow(4).mean()
+    def matching(cls, zero_modes: Tensor, noise_variance: float, shares: Tensor | None = None) -> "TwoHumps":
+        """With the second and fourth moments of these zero modes (N,), perhaps weighted, and that much noise on top."""
+        shares = torch.full_like(zero_modes, 1 / len(zero_modes)) if shares is None else shares
+        second, fourth = shares @ zero_modes.square(), shares @ zero_modes.pow(4)
         centre = ((3 * second.square() - fourth) / 2).clamp(min=(second / 10).square()) ** 0.25
         return cls(centre, ((second - centre.square()).clamp(min=0) + noise_variance).log() / 2)
 

@@ -2,24 +2,26 @@
 
 import copy
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from scorefield.actions.base import Action
-from scorefield.actions.registry import action_of
-from scorefield.actions.symmetrised import even_form
+from scorefield.actions.registry import learned_action
 from scorefield.kernels.flows import SITES_PER_BATCH, fields_at_once
+from scorefield.lattice import Lattice
+from scorefield.models.levels import SIGMAS, Levels
 from scorefield.models.prior import TwoHumps, ZeroModePrior
 from scorefield.models.span import Span
 from scorefield.models.spectral import SpectralNetwork
 from scorefield.models.unet import UNet
 from scorefield.parts.preconditioning import Preconditioning
 from scorefield.specs.recipe import Recipe
-from scorefield.specs.records import Architecture, Weights
+from scorefield.specs.records import Architecture, LevelSizes, Weights
 
 _SITES_PER_BATCH = {"spectral": SITES_PER_BATCH, "unet": {"cpu": 2**12, "cuda": 2**17}}
 _BATCHES_IN_A_LOOP = 4
@@ -33,6 +35,7 @@ def architecture_for(action: Action, recipe: Recipe, kappa: tuple[float, float] 
         widest = max(widest, 3 * math.sqrt(theory.volume) * max(1.0, abs(action.vacuum)))
     return Architecture(
         network=recipe.network,
+        variable=recipe.variable or "field",
         channels=recipe.channels,
         preconditioning=recipe.preconditioning,
         sigma_min=recipe.sigma_min or 0.1 * math.sqrt(variances.min()),
@@ -41,10 +44,24 @@ def architecture_for(action: Action, recipe: Recipe, kappa: tuple[float, float] 
     )
 
 
-class Diffusion(nn.Module):
-    """The score network, the zero mode's prior, and perhaps a polished copy of the network and a `Span`.
+class Leg(NamedTuple):
+    """One stretch of a flow, which moves some of the modes through all of its σ."""
 
-    Network and prior are odd, so `action` must be even: see `scorefield.actions.symmetrised`.
+    lattice: Lattice
+    modes: Tensor | slice
+    """Where the modes of that lattice lie among the flattened ones of the whole."""
+    velocity: Callable[[Tensor], Any]
+    """dz/d ln σ at σ (T,), as a function of z like N."""
+    variances: Tensor
+    """The G of those modes, as solvers and grids are to take it."""
+    pace: float = 1
+    """Its steps over those that are asked for."""
+
+
+class Diffusion(nn.Module):
+    """The score network, the zero mode's prior, and perhaps a polished flow, with a `Span` if it serves a range.
+
+    Network and prior are odd, so `action` must be even: see `scorefield.actions.registry.learned_action`.
     Either network maps noise levels to a function N of whitened modes, which can be `scaled`.
     """
 
@@ -58,12 +75,14 @@ class Diffusion(nn.Module):
             variances = lattice.shell_mean(action.gaussian_variances)
             self.network = SpectralNetwork(lattice, variances, architecture, generator)
         self.prior = ZeroModePrior(lattice.device)
-        self.polished: SpectralNetwork | UNet | None = None
+        self.polished = None
+        """The flow of format version 3: a polished copy of the network."""
         if architecture.polished_from:
-            self.add_polished(architecture.polished_from)
-        self.span = None
-        if architecture.kappa and isinstance(self.network, SpectralNetwork):
-            self.span = Span(architecture.kappa, self.network)
+            self.polished = copy.deepcopy(self.network, {id(lattice): lattice})
+        self.flow: Levels | None = None
+        self.span: Span | None = None
+        if architecture.levels:
+            self.add_levels(architecture.levels, generator)
 
     @classmethod
     def from_weights(cls, action: Action, architecture: Architecture, weights: dict[str, Tensor]) -> Self:
@@ -72,39 +91,57 @@ class Diffusion(nn.Module):
         model.load_state_dict(weights)
         return model.requires_grad_(False)
 
-    def at(self, coupling: float) -> "Diffusion":
-        """The ordinary model that a model of a range has at that coupling."""
-        assert self.span
-        theory, architecture = (
-            self.action.theory.at_coupling(coupling),
-            self.architecture.model_copy(update={"kappa": None}),
-        )
-        model = Diffusion(even_form(action_of(theory, self.action.lattice.device)), architecture, torch.Generator())
+    def at(self, coupling: float, polished: bool = True) -> "Diffusion":
+        """The ordinary model that a model of a range has at that coupling, perhaps without its `polished` flow."""
+        architecture = self.architecture.model_copy(update={"kappa": None} | ({} if polished else {"levels": None}))
+        model = Diffusion(self.action_at(coupling), architecture, torch.Generator())
         copy_parameters(self.network, model.requires_grad_(False).network)
         model.prior.load_state_dict(self.prior.state_dict())
-        if self.polished:
-            copy_parameters(self.polished, model.flow_network)
-            model.flow_network.load_state_dict(self.span.biases(self.polished, coupling), strict=False)
-            model.prior.become(TwoHumps(*self.span.basis(coupling) @ self.span.humps))
+        if self.flow and self.span and model.flow:
+            model.flow.load_state_dict(self.flow.state_dict() | self.span.weights(self.flow, coupling))
+            model.prior.become(TwoHumps(*model.flow.start.shape[:2]))
         return model
+
+    def action_at(self, coupling: float) -> Action:
+        theory = self.action.theory.at_coupling(coupling)
+        return learned_action(theory, self.action.lattice.device, self.architecture.variable)
+
+    def couplings(self, count: int) -> list[float]:
+        """So many couplings from one end of the range to the other, or none if the model has no range."""
+        return np.linspace(*self.architecture.kappa, count).tolist() if self.architecture.kappa else []
 
     def across(self, points: int) -> list["Diffusion"]:
         """The models at so many couplings across the range, or this one alone if it has none."""
-        return [self.at(each) for each in self.span.points(points)] if self.span else [self]
+        return [self.at(each) for each in self.couplings(points)] or [self]
 
-    def add_polished(self, start: float) -> None:
-        """Give the flow a copy of the network, which is free to depart from the score, and let it start at that σ."""
-        self.polished = copy.deepcopy(self.network, {id(self.action.lattice): self.action.lattice})
-        self.architecture = self.architecture.model_copy(update={"polished_from": start})
+    def add_levels(self, sizes: LevelSizes, generator: torch.Generator) -> Levels:
+        """Give the model a flow of its own, which is free to depart from the score."""
+        self.flow = Levels(self.action, sizes, generator).to(self.variances.dtype)
+        self.span = Span(self.architecture.kappa, self.flow) if self.architecture.kappa else None
+        self.architecture = self.architecture.model_copy(update={"levels": sizes})
+        return self.flow
 
     @property
-    def flow_network(self) -> SpectralNetwork | UNet:
-        return self.polished or self.network
+    def is_polished(self) -> bool:
+        return bool(self.flow or self.polished)
 
     @property
     def flow_range(self) -> tuple[float, float]:
-        """The σ at which the flow ends, and that at which it starts."""
-        return self.architecture.sigma_min, self.architecture.polished_from or self.architecture.sigma_max
+        """The σ at which each leg of the flow ends, and that at which it starts."""
+        own = self.architecture
+        return SIGMAS if self.flow else (own.sigma_min, own.polished_from or own.sigma_max)
+
+    @property
+    def legs(self) -> list[Leg]:
+        if not self.flow:
+            return [Leg(self.action.lattice, slice(None), self._velocity, self.action.gaussian_variances)]
+        unit, one = self.flow.unit, self.action.gaussian_variances.new_ones(())
+        return [Leg(each.lattice, each.modes, partial(each, unit=unit), one, each.pace) for each in self.flow.levels]
+
+    @property
+    def start_variances(self) -> Tensor:
+        """The variance that each mode of the field would have if the flow stood still, (*shape)."""
+        return self.flow.start.widths().detach().square() if self.flow else self.variances
 
     @property
     def variances(self) -> Tensor:
@@ -134,17 +171,13 @@ class Diffusion(nn.Module):
         at_once = fields_at_once(self.action.lattice.shape, self.action.lattice.device)
         return at_once * math.ceil(_BATCHES_IN_A_LOOP * self.batch_size / at_once) if at_once > 1 else self.batch_size
 
-    def velocity(self, sigma: Tensor, **replaced: Tensor) -> Any:
-        """The flow's dz/d ln σ at σ (T,), as a function of z like N. Tensors of its network may be `replaced`."""
-        on_shells = Preconditioning(
-            self.architecture.preconditioning, replaced.get("variances", self.network.variances)
-        )
-        network = partial(functional_call, self.flow_network, replaced) if replaced else self.flow_network
-        return network(sigma.log()).scaled(on_shells.velocity_factor(sigma[:, None]))
-
     def score(self, noised: Tensor, sigma: Tensor) -> Tensor:
         """s for noised modes x (T, B, *shape) at σ (T,)."""
         return self.preconditioning.score(self.network(sigma.log()), noised, self.action.lattice.spread(sigma[:, None]))
+
+    def _velocity(self, sigma: Tensor) -> Any:
+        on_shells = Preconditioning(self.architecture.preconditioning, self.network.variances)
+        return (self.polished or self.network)(sigma.log()).scaled(on_shells.velocity_factor(sigma[:, None]))
 
 
 @torch.no_grad()

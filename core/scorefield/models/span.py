@@ -1,48 +1,49 @@
-"""What lets one model serve a range of the coupling: some of its numbers are polynomials in that coupling."""
+"""What lets one model serve a range of the coupling: the weights of its flow are polynomials in that coupling."""
 
 import numpy as np
 import torch
 from numpy.polynomial.chebyshev import chebvander
 from torch import Tensor, nn
 
-from scorefield.models.spectral import SpectralNetwork
+from scorefield.models.levels import Levels
 
 _DEGREE = 4
-_SHIFTED = ("filters.0.bias", "site_weights.0.bias")
-"""Shifting the biases of a first layer is the same as giving that layer further inputs."""
 
 
 class Span(nn.Module):
-    """At each coupling this gives an ordinary network and prior, so that nothing else needs to know of ranges.
+    """At each coupling this gives an ordinary flow, so that nothing else needs to know of ranges.
 
     Attributes:
-        humps: The centre and the log width of the zero mode's `TwoHumps`, for each term of the `basis`.
-        shifts: What each term adds to the biases of the network's two first layers.
+        shifts: What each term of the `basis` adds to each parameter of the flow.
     """
 
-    def __init__(self, ends: tuple[float, float], network: SpectralNetwork) -> None:
+    def __init__(self, ends: tuple[float, float], flow: Levels) -> None:
         super().__init__()
-        self.ends, self._widths = ends, [len(network.get_parameter(name)) for name in _SHIFTED]
-        self.humps = nn.Parameter(network.variances.new_zeros((1 + _DEGREE, 2)))
-        self.shifts = nn.Parameter(network.variances.new_zeros((1 + _DEGREE, sum(self._widths))))
-
-    def points(self, count: int) -> list[float]:
-        """Evenly spaced couplings, from one end to the other."""
-        couplings: list[float] = np.linspace(*self.ends, count).tolist()
-        return couplings
+        self._ends, self._names = ends, [name for name, _ in flow.named_parameters()]
+        self.shifts = nn.ParameterList([each.new_zeros((_DEGREE, *each.shape)) for each in flow.parameters()])
 
     def basis(self, coupling: float) -> Tensor:
-        """Chebyshev's polynomials on the range. The higher ones are scaled down, and so learn more slowly."""
-        low, high = self.ends
-        terms = chebvander((2 * coupling - low - high) / (high - low), _DEGREE)[0] / np.arange(_DEGREE + 1).clip(1)
-        return self.humps.new_tensor(terms)
+        """Chebyshev's polynomials on the range, from the first on. Higher ones are scaled down to learn more slowly."""
+        low, high = self._ends
+        terms = chebvander((2 * coupling - low - high) / (high - low), _DEGREE)[0, 1:] / np.arange(1, _DEGREE + 1)
+        basis: Tensor = self.shifts[0].new_tensor(terms)
+        return basis
 
-    def biases(self, network: nn.Module, coupling: float) -> dict[str, Tensor]:
-        """The parameters of the network that differ at that coupling, by their names."""
-        shifts = (self.basis(coupling) @ self.shifts).split(self._widths)
-        return {name: network.get_parameter(name) + shift for name, shift in zip(_SHIFTED, shifts, strict=True)}
+    def weights(self, flow: Levels, coupling: float) -> dict[str, Tensor]:
+        """The parameters of the flow at that coupling, by their names."""
+        basis, parts = self.basis(coupling), zip(self._names, flow.parameters(), self.shifts, strict=True)
+        return {name: own + (basis @ shift.flatten(1)).view_as(own) for name, own, shift in parts}
+
+    def shift_of(self, flow: Levels, parameter: Tensor) -> Tensor:
+        shift: Tensor = next(
+            shift for own, shift in zip(flow.parameters(), self.shifts, strict=True) if own is parameter
+        )
+        return shift
 
     @torch.no_grad()
-    def fit_humps(self, couplings: list[float], humps: Tensor) -> None:
-        """Set `humps` by least squares, from their values (len(couplings), 2) at those couplings."""
-        self.humps.copy_(torch.stack([self.basis(each) for each in couplings]).pinverse() @ humps)
+    def fit(self, flow: Levels, parameter: Tensor, couplings: list[float], values: Tensor) -> None:
+        """Let a parameter of the flow pass near these values, (len(couplings), n), by least squares."""
+        design = nn.functional.pad(torch.stack([self.basis(each) for each in couplings]), (1, 0), value=1)
+        fitted = design.pinverse() @ values
+        parameter.copy_(fitted[0])
+        self.shift_of(flow, parameter).copy_(fitted[1:])

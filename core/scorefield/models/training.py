@@ -10,23 +10,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from scorefield.actions.registry import action_of
-from scorefield.actions.symmetrised import even_form
+from scorefield.actions.registry import best_variable, learned_action
 from scorefield.analysis.weights import effective_share
 from scorefield.errors import NumericalError
 from scorefield.memory import check_fits
 from scorefield.models.cost import draw_seconds, update_seconds
 from scorefield.models.data import TrainingData
+from scorefield.models.first_flow import start_from_model, start_from_score
 from scorefield.models.fit import Fit
 from scorefield.models.matching import ROUND_STEPS, ScoreMatching, matching_bytes, matching_schedule
 from scorefield.models.model import Model
-from scorefield.models.polishing import Polishing, polishing_bytes, polishing_cap, take_polished
+from scorefield.models.polishing import Polishing, level_sizes, polishing_bytes, polishing_cap
 from scorefield.models.probes import fresh_log_weights, probe
 from scorefield.models.score import Diffusion, architecture_for, copy_parameters
 from scorefield.models.selection import Selection
 from scorefield.runtime import State, full_precision, generator_state, restore_generator, seeded_generator, threads_for
-from scorefield.specs.recipe import SCORE_UPDATES
+from scorefield.specs.recipe import SCORE_UPDATES, Variable
 from scorefield.specs.records import ModelHeader, TrainingRecord
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
@@ -43,9 +44,10 @@ _MOST_SETBACKS = 20
 _HISTORY_GROWTH = 1.03
 """The ratio of the updates at two points of the history, which so stays a few hundred points long."""
 _MATCHING_SHARE = 1 / 3
-"""The largest share of the time that score matching takes before polishing; in a warm start, of the updates too."""
-_WARM_SCORE_UPDATES = (2, 200)
+"""The largest share of the time, or of the updates, that score matching takes before polishing."""
+_FEWEST_SCORE_UPDATES, _MOST_SCORE_UPDATES = 2, 400
 """The most is not the default, so that the recorded number repeats the training."""
+_MOST_SITES_TO_MATCH_AGAIN = 1024
 _POINTS_OF_A_RANGE = 5
 _FIRST_REVIEW, _REVIEW_GROWTH = 80, 1.25
 """The update of polishing at which the draws for an error are first counted, and the ratio to each next one."""
@@ -56,8 +58,11 @@ DrawsNeeded = Callable[[Model, int], float]
 """How many draws of a model would reach some errors, as judged from a given number of them."""
 
 
-def check_training(settings: TrainSettings, device: torch.device, ensemble: Path | None, init: Model | None) -> None:
-    """Refuse a training whose inputs do not fit it, or that does not fit into memory."""
+def checked_settings(
+    settings: TrainSettings, device: torch.device, ensemble: Path | None, init: Model | None
+) -> TrainSettings:
+    """The settings with their variable chosen. Refuse a training whose inputs do not fit it, or the memory."""
+    settings = settings.model_copy(update={"variable": settings.variable or _variable(settings, init)})
     settings.check_ensemble(given=ensemble is not None)
     if init:
         settings.check_init(init.theory, init.training.recipe)
@@ -66,6 +71,17 @@ def check_training(settings: TrainSettings, device: torch.device, ensemble: Path
     if settings.polish:
         remedy = "use fewer channels or a smaller lattice, or set polish=false"
         check_fits(polishing_bytes(settings, device), device, f"polishing {work}", remedy)
+    return settings
+
+
+def _variable(settings: TrainSettings, init: Model | None) -> Variable:
+    """A model that goes on keeps its own. A method that is not polished is chosen to see how it does on φ."""
+    theory = settings.theory
+    if init and init.theory.matches(theory):
+        return init.diffusion.architecture.variable
+    if not (settings.polish or theory.is_discrete):
+        return "field"
+    return best_variable(theory.at_coupling(settings.kappa[1]) if settings.kappa else theory)
 
 
 class Training:
@@ -88,20 +104,22 @@ class Training:
     ) -> None:
         """With `draws_needed`, polishing ends once it costs as much as those draws will. `spent` seconds are gone."""
         started = time.perf_counter() - spent
-        check_training(settings, device, ensemble, init)
+        settings = checked_settings(settings, device, ensemble, init)
         if init and init.training.kappa not in (None, settings.kappa):
             init = init.at(float(np.clip(settings.theory.coupling_value, *init.training.kappa)))
         self._settings, self._init, self._draws_needed = settings, init, draws_needed
-        self._goes_on = bool(init and init.theory.matches(settings.theory) and init.training.kappa == settings.kappa)
-        """Whether `init` is of this same theory."""
+        self._earlier = init.diffusion if init and init.diffusion.architecture.variable == settings.variable else None
+        """What `init` has learned, if that is about the same variable."""
+        is_same = init and init.theory.matches(settings.theory) and init.training.kappa == settings.kappa
+        self._goes_on = bool(self._earlier and is_same)
         self._is_flexible = settings.polish and settings.score_updates == SCORE_UPDATES
         """Whether score matching may be cut short, so that polishing is reached."""
-        action = even_form(action_of(settings.theory, device))
+        action = learned_action(settings.theory, device, settings.variable or "field")
         architecture = architecture_for(action, settings, settings.kappa)
         self._model = Diffusion(action, architecture, seeded_generator(settings.seed, "weights")).requires_grad_(False)
         self._selection, self._selects = Selection(self._model, settings.seed), select
-        if init:
-            self._start_from(init)
+        if self._earlier:
+            self._start_from(self._earlier)
         self._generator = seeded_generator(settings.seed, "training", device)
         data = TrainingData(ensemble, settings) if ensemble else None
         rate_schedule = matching_schedule(settings, self._most_score_updates() if self._is_flexible else None)
@@ -125,10 +143,11 @@ class Training:
     def _update(self) -> None:
         if self._fit.rate_schedule.done:
             started = time.perf_counter()
-            if self._matching.learned > _WARM_SCORE_UPDATES[0]:
+            if self._matching.learned > _FEWEST_SCORE_UPDATES:
                 self._judge()
+            modes = self._matching.modes
             self._start_polishing()
-            self._choose_start_of_polishing()
+            self._choose_start_of_polishing(modes)
             self._fallback = self._snapshot()
             self._fit_started = self._seconds = self._seconds + time.perf_counter() - started
         started, rate_schedule = time.perf_counter(), self._fit.rate_schedule
@@ -143,7 +162,7 @@ class Training:
             self._go_back()
         is_enough = self._is_enough()
         self._seconds += time.perf_counter() - started
-        rate_schedule.count_update(self._fit.ess, self._seconds_if_half_way, is_enough)
+        rate_schedule.count_update(self._fit.ess, self._seconds_if_half_way, is_enough, self._fit.effort)
 
     @property
     def progress(self) -> Progress:
@@ -151,7 +170,7 @@ class Training:
         expected = fit.rate_schedule.expected_total(self._fit_started, self._seconds_if_half_way)
         fills_its_share = self._is_flexible or expected == self._settings.score_updates
         if self._settings.polish and fit is self._matching and fills_its_share:
-            expected += polishing_cap(self._settings.theory.volume)
+            expected += polishing_cap(self._settings)
         return Progress(
             stage="training",
             completed=self._updates,
@@ -217,52 +236,60 @@ class Training:
         return self._fit.rate_schedule.stopped_by == "cap" or self._is_flexible or bool(settings.kappa)
 
     @full_precision()
-    def _start_from(self, init: Model) -> None:
-        earlier = init.diffusion
+    def _start_from(self, earlier: Diffusion) -> None:
         copy_parameters(earlier.network, self._model.network)
         if self._goes_on:
             self._selection.offer(
                 Diffusion.from_weights(self._model.action, earlier.architecture, earlier.state_dict())
             )
-            if not earlier.polished:  # or else its prior is that of a later start
+            if not earlier.is_polished:  # or else its prior is that of another flow
                 self._model.prior.load_state_dict(earlier.prior.state_dict())
 
     def _most_score_updates(self) -> int:
-        """A polished model of this theory needs none. Any other start, or haste, needs enough to find the zero mode."""
-        (fewest, most), updates = _WARM_SCORE_UPDATES, self._settings.updates
-        if not (self._init and self._init.diffusion.polished):
-            if not (self._settings.kappa or self._draws_needed):
-                return SCORE_UPDATES
-        elif self._goes_on:
-            return fewest
-        return min(max(fewest, 2 * int(_MATCHING_SHARE * updates / 2)), most) if updates else most
+        """The flow of this theory needs none, and one of a smaller lattice none that would cost much."""
+        settings, earlier = self._settings, self._earlier
+        is_warm = bool(earlier and earlier.flow)
+        is_large = settings.theory.volume > _MOST_SITES_TO_MATCH_AGAIN
+        if is_warm and (self._goes_on or (is_large and self._is_resized)):
+            return _FEWEST_SCORE_UPDATES
+        most = _MOST_SCORE_UPDATES // (4 if is_warm or settings.kappa or self._draws_needed else 1)
+        return min(max(_FEWEST_SCORE_UPDATES, 2 * int(_MATCHING_SHARE * (settings.updates or 10**8) / 2)), most)
+
+    @property
+    def _is_resized(self) -> bool:
+        """Whether `init` differs from this theory in its extents alone."""
+        theirs, ours = self._init and self._init.theory, self._settings.theory
+        is_alike = theirs and theirs.dimensions == ours.dimensions
+        return bool(theirs and is_alike and ours.matches(theirs.model_copy(update={"shape": ours.shape})))
 
     def _start_polishing(self) -> None:
-        earlier = self._init if self._goes_on else None
         settings = self._settings.model_copy(update={"score_updates": self._matching.rate_schedule.completed})
-        zero_modes, is_open = self._matching.zero_modes, self._draws_needed is not None
-        self._fit = Polishing(self._model, settings, zero_modes, self._generator, earlier, is_open)
+        sizes = self._earlier and self._earlier.architecture.levels
+        self._model.add_levels(sizes or level_sizes(settings), seeded_generator(settings.seed, "levels"))
+        age = self._init.training.updates if self._init and self._goes_on and sizes else 0
+        self._fit = Polishing(self._model, settings, self._generator, age, is_open=self._draws_needed is not None)
 
-    def _choose_start_of_polishing(self) -> None:
-        """The polished flow of a nearby theory is far ahead of the score's, and that of a distant one far behind.
-
-        That of another size of this theory starts no better, as its prior does not fit yet, but ends twice as good.
-        """
-        if self._goes_on or not self._init or not self._init.diffusion.polished:
-            return
-        theirs, ours = self._init.theory, self._settings.theory
-        if theirs.dimensions == ours.dimensions and ours.matches(theirs.model_copy(update={"shape": ours.shape})):
-            take_polished(self._init.diffusion, self._model)
-            return
-        self._fit.conclude()
-        own, before = self._selection.offer(self._model)[1], copy.deepcopy(self._model.state_dict())
-        take_polished(self._init.diffusion, self._model)
-        if self._selection.offer(self._model)[1] >= own:
-            self._model.load_state_dict(before)
+    def _choose_start_of_polishing(self, modes: Tensor) -> None:
+        """The flow of another size or a nearby theory is far ahead of a new one, and that of a distant one behind."""
+        model, earlier = self._model, self._earlier
+        if not (earlier and earlier.flow):
+            start_from_score(model, modes, self._generator)
+        elif self._goes_on:
+            model.load_state_dict(earlier.state_dict() | model.network.state_dict(prefix="network."))
+        elif self._is_resized:
+            start_from_model(model, earlier, self._generator)
+        else:
+            start_from_score(model, modes, self._generator)
+            self._fit.conclude()
+            own, before = self._selection.offer(model)[1], copy.deepcopy(model.state_dict())
+            start_from_model(model, earlier, self._generator)
+            self._fit.conclude()
+            if self._selection.offer(model)[1] >= own:
+                model.load_state_dict(before)
 
     def _is_enough(self) -> bool:
         """The number of draws that an error needs falls as 1/updates, so the two costs have the least sum if equal."""
-        rate_schedule, volume = self._fit.rate_schedule, self._settings.theory.volume
+        rate_schedule, work = self._fit.rate_schedule, (self._settings.theory.shape, self._settings.variable)
         count = rate_schedule.completed + 1
         reviews = (round(_FIRST_REVIEW * _REVIEW_GROWTH**number) for number in itertools.count())
         is_due = next(each for each in reviews if each >= count) == count
@@ -271,7 +298,7 @@ class Training:
         self._fit.conclude()
         with suppress(NumericalError):
             draws = self._draws_needed(self.model_so_far(), _DRAWS_PER_REVIEWED_UPDATE * count) / _GAIN_FROM_ANNEALING
-            return 2 * count * update_seconds(volume) >= draws * draw_seconds(volume)
+            return 2 * count * update_seconds(*work) >= draws * draw_seconds(*work)
         return False
 
     def _judge(self) -> None:
@@ -305,8 +332,8 @@ class Training:
     def _with_fitted_prior(self, model: Diffusion, draws: int) -> Diffusion:
         """A copy whose prior is fitted once more, far into its tails."""
         model = Diffusion.from_weights(model.action, model.architecture, model.state_dict())
-        if self._settings.fit_prior and not model.span:
-            fit = model.prior.adjust if model.polished else model.prior.refit
+        if self._settings.fit_prior and not model.architecture.kappa:
+            fit = model.prior.adjust if model.is_polished else model.prior.refit
             fit(*probe(model, draws, _FINAL_WIDTH, self._generator, _TYPICAL_STEPS))
         return model
 

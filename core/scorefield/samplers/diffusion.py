@@ -5,16 +5,17 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
-from scorefield.actions.symmetrised import Symmetrised
+from scorefield.ensemble import SITE_CONTROLS
 from scorefield.models.controls import NoiseControls
 from scorefield.models.flow import Flow
 from scorefield.models.model import Model
 from scorefield.models.path import ReversePath
 from scorefield.models.step_control import Steps
-from scorefield.runtime import State
-from scorefield.samplers.proposal import Noise, Proposal
+from scorefield.runtime import Noise, State
+from scorefield.samplers.proposal import Proposal
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import WEIGHTS, DrawRecord
 
@@ -27,25 +28,27 @@ class DiffusionProposal(Proposal):
         self._diffusion, self._scheme, self._choose_steps = model.diffusion, scheme, choose_steps
 
     def draw(self, noise: Noise) -> tuple[Tensor, Tensor]:
+        return self.draw_with_controls(noise)[:2]
+
+    def draw_with_controls(self, noise: Noise) -> tuple[Tensor, Tensor, Tensor | None]:
+        """A path has too much noise of its own for controls of its start to explain anything."""
         action, shape = self._diffusion.action, self.theory.field_shape
-        if self._scheme.mode == "ode":
-            fields, log_weights = self._flow.weigh(noise("flow", shape))
-        else:  # All solvers of the flow end at the same fields, but paths of other steps would only be correlated.
+        if self._scheme.mode == "sde":
+            # All solvers of the flow end at the same fields, but paths of other steps would only be correlated.
             path = f"{self.steps.count} steps of {self._scheme.model_dump_json()}"
-            fields, log_weights = self._path.weigh(noise(f"{step} of {path}", shape) for step in itertools.count())
-        if isinstance(action, Symmetrised):
-            fields = action.choose_sides(fields, noise("side", ()))
-        return fields, log_weights
+            values, log_weights = self._path.weigh(noise(f"{step} of {path}", shape) for step in itertools.count())
+            fields, _ = action.to_theory(values, lambda purpose, shape: noise(f"{purpose} of {path}", shape))
+            return fields, log_weights, None
+        values, log_weights = self._flow.weigh(start := noise("flow", shape))
+        fields, of_sites = action.to_theory(values, noise)
+        of_sites = log_weights.new_zeros((len(fields), len(SITE_CONTROLS))) if of_sites is None else of_sites
+        return fields, log_weights, torch.cat([self._controls(start), of_sites], 1)
 
     def prepare(self) -> None:
         _ = (self._flow, self._controls) if self._scheme.mode == "ode" else self._path
 
-    def controls(self, noise: Noise) -> Tensor | None:
-        """A path has too much noise of its own for those of its start to explain anything."""
-        return self._controls(noise("flow", self.theory.field_shape)) if self._scheme.mode == "ode" else None
-
-    def log_density(self, fields: Tensor) -> Tensor:
-        return self._flow.log_density_in_theory(fields)
+    def log_weights(self, fields: Tensor, noise: Noise) -> Tensor:
+        return self._flow.log_weights(self._diffusion.action.from_theory(fields, noise))
 
     def record(self, seconds: float) -> DrawRecord:
         return DrawRecord(

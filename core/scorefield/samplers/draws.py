@@ -2,7 +2,6 @@
 
 import math
 import time
-from functools import cache
 
 import numpy as np
 import torch
@@ -74,8 +73,7 @@ class DrawRun:
         return EnsembleHeader(theory=self.theory, seed=self._seed, sampler=self._proposal.record(self._seconds))
 
     def _draw(self, start: int, stop: int) -> Batch:
-        @cache
         def noise(purpose: str, shape: tuple[int, ...]) -> torch.Tensor:
             return noise_for(self._proposal.name, self._seed, start, stop, purpose, shape).to(self._proposal.device)
 
-        return weighted_batch(self.theory, *self._proposal.draw(noise), self._proposal.controls(noise))
+        return weighted_batch(self.theory, *self._proposal.draw_with_controls(noise))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from scorefield.runtime import State, derive_seed
+from scorefield.runtime import State, derive_seed, noise_from
 from scorefield.samplers.hmc.sampler import Hmc
 from scorefield.samplers.hmc.transition import Chains
 from scorefield.samplers.proposal import Proposal
@@ -72,12 +72,11 @@ class Metropolis:
         self._proposed, self._accepted, self._log_weights = state["counts"]
 
     def _propose(self) -> None:
-        lattice, (modes, _, actions), generator = self.action.lattice, self._hmc.chains, self._hmc.generator
+        lattice, modes, generator = self.action.lattice, self._hmc.modes, self._hmc.generator
+        noise = noise_from(generator, len(modes))
         if (old := self._log_weights) is None:
-            old = -actions - self._proposal.log_density(lattice.transform(modes))
-        fields, new = self._proposal.draw(
-            lambda _, shape: torch.randn((len(modes), *shape), generator=generator, device=modes.device)
-        )
+            old = self._proposal.log_weights(self.action.fields_of(modes), noise)
+        fields, new = self._proposal.draw(noise)
         uniform = torch.rand(len(modes), generator=generator, device=modes.device, dtype=torch.float64)
         accepted = old.isfinite() & (uniform.log() < new - old)
         self._hmc.chains = Chains.at(

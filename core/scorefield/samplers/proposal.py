@@ -1,21 +1,16 @@
 """The Proposal interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from scorefield.errors import InputError
 from scorefield.models.step_control import Steps
-from scorefield.runtime import State
+from scorefield.runtime import Noise, State
 from scorefield.specs.records import ProposalRecord
 from scorefield.theories.base import LatticeTheory
 
-Noise = Callable[[str, tuple[int, ...]], Tensor]
-"""For a purpose and a shape, standard normal float32 numbers (N, *shape) on the proposal's device: a row for each draw.
-Different purposes give independent numbers, and a proposal asks for each only once in a `draw`. It gets the same
-numbers again in `controls`."""
 _SITES_PER_BATCH = 2**16
 
 
@@ -39,9 +34,9 @@ class Proposal(ABC):
     def prepare(self) -> None:  # noqa: B027 (most need nothing)
         """Do what is left to do before the first `draw`. After this, several threads may call that at once."""
 
-    def controls(self, noise: Noise) -> Tensor | None:
-        """What `scorefield.models.controls` gives for the draws from that noise, if the proposal has any."""
-        return None
+    def draw_with_controls(self, noise: Noise) -> tuple[Tensor, Tensor, Tensor | None]:
+        """As `draw`, with the `controls` of each draw's summary if the proposal has any."""
+        return *self.draw(noise), None
 
     @abstractmethod
     def record(self, seconds: float) -> ProposalRecord:
@@ -50,6 +45,10 @@ class Proposal(ABC):
     def log_density(self, fields: Tensor) -> Tensor:
         """The normalised ln q of any fields (N, *shape), as (N,) in float64. Only a Markov chain needs it."""
         raise InputError("a Markov chain needs the density of its proposals, and these have none")
+
+    def log_weights(self, fields: Tensor, noise: Noise) -> Tensor:
+        """ln w of any fields. A proposal whose weight depends on hidden variables draws those, given the fields."""
+        return -self.theory.action(fields.double(), torch) - self.log_density(fields)  # type: ignore[no-any-return]
 
     @property
     def batch_size(self) -> int:

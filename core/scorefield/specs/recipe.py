@@ -10,6 +10,7 @@ from scorefield.specs.parts import Objective
 
 Preset = Literal["default", "paper"]
 Network = Literal["spectral", "unet"]
+Variable = Literal["field", "auxiliary"]
 Target = Literal["cvsi", "tsi", "iw-cvsi", "iw-tsi", "d-cvsi", "d-tsi", "d-dsi"]
 
 SCORE_UPDATES = 600
@@ -44,6 +45,8 @@ class Recipe(Objective):
     """The score network. `unet` is the paper's."""
     target: Target = "cvsi"
     """What the score is fitted to. `iw-` targets are importance-weighted, and `d-` targets train on an ensemble."""
+    variable: Variable | None = None
+    """What the model draws: φ, or the `auxiliary` field, which the default method takes at strong coupling."""
     blend: Literal["modes", "scalar"] = "modes"
     """CVSI's coefficient: the best for each mode, or the paper's single one (Eq. 9 and 11)."""
     clip: StrictBool = False
@@ -59,7 +62,8 @@ class Recipe(Objective):
     score_updates: Annotated[int, Field(ge=2, le=10**8, multiple_of=2), NOT_BOOLEAN] = SCORE_UPDATES
     """Updates of score matching, after which polishing takes over. Left at its default, it may end sooner."""
     ladder_updates: Annotated[int, Field(ge=0, le=10**8), NOT_BOOLEAN] | None = None
-    """Updates on each smaller lattice by which a large one is reached; 0 for none. By default they suit the budget."""
+    """Updates on the lattice of half the extents, and up to 8 times as many on smaller ones; 0 for none. By default
+    they suit the budget."""
     channels: Annotated[int, _count(256), NOT_BOOLEAN] = 6
     """Width of the network."""
     sigma_min: Annotated[float, Field(ge=1e-4, le=1), NOT_BOOLEAN] | None = None

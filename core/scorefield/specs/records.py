@@ -6,7 +6,7 @@ from pydantic import Discriminator, Field, Tag
 
 from scorefield.specs.base import Spec
 from scorefield.specs.parts import Grid, Mode, PreconditioningName, ScheduleName, Solver
-from scorefield.specs.recipe import Network, Recipe
+from scorefield.specs.recipe import Network, Recipe, Variable
 from scorefield.theories.registry import AnyTheory
 
 Sampler = Literal["diffusion", "hmc"]
@@ -27,10 +27,20 @@ HARMLESS_REPEATS = 0.02
 """The `scattered_repeats` of an import up to which its errors are right to 1%."""
 
 
+class LevelSizes(Spec):
+    """The size of each level of a polished flow."""
+
+    channels: int = Field(ge=1, le=512)
+    units: int = Field(ge=1, le=4096)
+    times: int = Field(ge=1, le=64)
+    """How many cosines in time its weights are made of."""
+
+
 class Architecture(Spec):
     """The score network and the range of noise that it covers."""
 
     network: Network = "spectral"
+    variable: Variable = "field"
     channels: int = Field(default=6, ge=1, le=256)
     """Filtered copies of the field that the spectral network reads and writes, or the UNet's finest width."""
     units: int = Field(default=16, ge=1, le=4096)
@@ -39,7 +49,9 @@ class Architecture(Spec):
     sigma_min: float = Field(gt=0)
     sigma_max: float = Field(gt=0)
     polished_from: float | None = Field(default=None, gt=0)
-    """The σ at which the flow starts, if it has a polished copy of the network to itself."""
+    """In format version 3, the σ at which the flow starts, if it has a polished copy of the network to itself."""
+    levels: LevelSizes | None = None
+    """Present if the flow is a polished one, by levels."""
     kappa: tuple[float, float] | None = None
     """The range of κ, if the model serves more than one."""
 

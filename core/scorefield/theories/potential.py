@@ -31,8 +31,8 @@ class Potential:
     """The potentials U and W of one theory, as `site` and `uniform`."""
 
     def __init__(self, shape: tuple[int, ...], kappa: float, site_terms: tuple[tuple[int, float], ...]) -> None:
-        self._shape, self._volume, self._kappa, terms = shape, math.prod(shape), kappa, dict(site_terms)
-        self.site = Polynomial([terms.get(power, 0.0) for power in range(max(terms) + 1)])
+        self._shape, self._volume, self._kappa = shape, math.prod(shape), kappa
+        self.site = as_polynomial(dict(site_terms))
         self.uniform = self.site - Polynomial([0, 0, 2 * kappa * len(shape)])
         self._is_even = not self.site.coef[1::2].any()
 
@@ -195,17 +195,22 @@ class Potential:
 potential_of = lru_cache(64)(Potential)
 
 
+def as_polynomial(terms: dict[int, float]) -> Polynomial:
+    """The polynomial with these coefficients, by their powers."""
+    return Polynomial([terms.get(power, 0.0) for power in range(max(terms, default=0) + 1)])
+
+
 def minima_of(polynomial: Polynomial) -> list[float]:
     """The local minima from left to right, or none if the polynomial has no lower bound within the range of floats."""
-    slope = _without_negligible_terms(polynomial.deriv())
+    slope = without_negligible_terms(polynomial.deriv())
     return sorted(set(_real_roots(slope)[::2])) if slope.degree() % 2 and slope.coef[-1] > 0 else []
 
 
 def _real_roots(polynomial: Polynomial) -> list[float]:
-    return sorted(float(root.real) for root in _without_negligible_terms(polynomial).roots() if not root.imag)
+    return sorted(float(root.real) for root in without_negligible_terms(polynomial).roots() if not root.imag)
 
 
-def _without_negligible_terms(polynomial: Polynomial) -> Polynomial:
+def without_negligible_terms(polynomial: Polynomial) -> Polynomial:
     return polynomial.trim(_NEGLIGIBLE * np.abs(polynomial.coef).max())
 
 
