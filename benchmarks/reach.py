@@ -35,7 +35,7 @@ ROWS = {
     "ising-64": _row((64, 64), 0.22, math.inf, 60, 0.65),
     "ising-128": _row((128, 128), 0.22, math.inf, 120, 0),
     "3d": _row((16, 16, 16), 0.1923, 0.9, 10, 0.92),
-    "4d": _row((8, 8, 8, 8), 0.142, 1, 10, 0.90),
+    "4d": _row((8, 8, 8, 8), 0.134, 1, 10, 0.90),
 }
 COLUMNS = ("Theory", "Training", "Draws", "Steps", "ESS", "From HMC", "Worst z")
 SITES = 2**23

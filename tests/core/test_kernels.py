@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from scorefield import Theory, kernels
 from scorefield.kernels import compiling
 from scorefield.kernels.base import Kernel
+from scorefield.kernels.butterflies import Butterflies
 from scorefield.kernels.clusters import flip_clusters
 from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.flows import carry, carry_with_score
@@ -88,6 +89,8 @@ def test_every_kernel_is_listed_here():
 @example((72, 78), 9, 0.0)
 @example((11, 8, 12), 1, 0.0)
 @example((62, 32), 17, 0.0)
+@example((47, 64), 3, 0.0)
+@example((838,), 20, 0.0)
 def test_every_back_end_matches_the_reference(kernel, shape, count, scale):
     for serves, back_end in kernel.back_ends:
         arguments = ARGUMENTS[kernel](shape, count, scale)
@@ -102,6 +105,27 @@ def test_every_back_end_matches_the_reference(kernel, shape, count, scale):
             sizes[len(arguments) - 2] = terms.detach().numpy() @ np.abs(arguments[1].weights)
         for ours, theirs, size in zip(found, expected, sizes, strict=True):
             assert (ours - theirs).abs().max() < 1e-5 * size
+
+
+@given(st.integers(2, 300))
+@example(13 * 17 * 4)
+@example(1021)
+def test_the_butterflies_of_any_extent_give_its_hartley_transform_at_a_modest_cost(extent):
+    line, table = normal(extent).numpy(), Butterflies(extent)
+    memory, found = np.full(table.places, np.nan), np.full(extent, np.nan)
+    memory[:extent] = hartley(line.reshape(table.done, -1)).ravel()
+    for rows in table.passes:
+        target = found if rows is table.passes[-1] else memory
+        for (x, y, z, plus, minus), (cos, sin) in zip(rows[:, :5].astype(int), rows[:, 5:], strict=True):
+            first, second = memory[x], cos * memory[y] + sin * memory[z]
+            target[plus], target[minus] = first + second, first - second
+    np.testing.assert_allclose(found, hartley(line), atol=1e-10)
+    assert sum(map(len, table.passes)) < 7 * extent * np.log2(extent)
+
+
+def hartley(lines):
+    modes = np.fft.fft(lines, axis=0)
+    return modes.real - modes.imag
 
 
 def test_a_second_process_compiles_nothing_and_a_damaged_cache_or_none_does_no_harm(tmp_path):

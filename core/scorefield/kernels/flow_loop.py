@@ -29,15 +29,21 @@ class CompiledFlow:
         self._tableau, self._root_volume = tableau, np.float32(lattice.volume**0.5)
         network = self._on_the_loops_scale([each.detach().contiguous().numpy() for each in coefficients.tensors])
         layout = Layout.behind(2 * (_SLOPES + tableau.recent.shape[1]), plan, *network.weight_in.shape[1:])
-        self._loop = Loop(network, coefficients.gain.float().numpy(), lattice.shell.flatten().numpy(), plan, layout)
+        shell = np.zeros(plan.sites[-1] + 1, np.int64)
+        shell[plan.sites] = lattice.shell.flatten().numpy()
+        self._loop = Loop(network, coefficients.gain.float().numpy(), shell, plan, layout)
         of_zero_mode = (coefficients.zero_slope.detach().double() * coefficients.zero_amplitude.detach()).sum(-1)
         at_rest = lattice.volume * coefficients.gain.sum(-1) + coefficients.linear_divergence + of_zero_mode
         self._integral_at_rest = float(at_rest.numpy() @ tableau.weights)
 
+    def empty_path(self, count: int) -> Memory:
+        """Room for the points of so many fields at every stage."""
+        return np.empty((-(-count // LANES), len(self._tableau.weights), self._loop.layout.size), np.float32)
+
     def forward(self, start: Memory, path: Memory = _NO_PATH) -> tuple[Memory, NDArray[np.float64]]:
         """The change of the points and their scores, and the integral of the divergence, (N,).
 
-        If `path` (blocks, T, V·LANES) is given, it gets the points of every stage.
+        If an `empty_path` is given, it is filled.
         """
         change, integral = np.empty_like(start), np.full(start.shape[1], self._integral_at_rest)
         task = VALUE if len(start) == 1 else PULL_BACK
@@ -78,7 +84,7 @@ def _flow(
     gradients: Arrays,
 ) -> None:
     """One block of fields through all stages. Backwards, the covectors follow the transpose of the tableau."""
-    (weights, recent), size = tableau, loop.layout.size
+    (weights, recent), size, places = tableau, loop.layout.size, loop.plan.sites
     (stages, memory), (sides, count, volume) = recent.shape, start.shape
     rows, divergence = range(block * LANES, min(count, (block + 1) * LANES)), np.empty(LANES)
     blocks, factors = np.empty(_POINT + memory, np.int64), np.empty(_POINT + memory, np.float32)
@@ -86,9 +92,9 @@ def _flow(
     for at in range(2 * _POINT * size):
         work[at] = 0
     for side in range(sides):
-        for row in rows:
-            for site in range(volume):
-                work[side * size + site * LANES + row % LANES] = start[side, row, site]
+        for site in range(volume):
+            for row in rows:
+                work[side * size + places[site] * LANES + row % LANES] = start[side, row, site]
 
     point = 2 * _POINT * size
     for step in range(stages):
@@ -102,11 +108,11 @@ def _flow(
                 blocks[2 + age] = (2 * (_SLOPES + (step - 1 - age) % memory) + side) * size
                 factors[2 + age] = recent[stage + 1 + age, age] if task == GRADIENTS else sign * recent[stage, age]
             _combine(work, point + side * size, blocks, factors, 2 + known, size)
-        for at in range(0, volume * LANES if len(path) else 0, LANES):
+        for at in range(0, size if len(path) else 0, LANES):
             if task == GRADIENTS:
-                store(work, point + at, load(path, (block * stages + stage) * volume * LANES + at, LANES))
+                store(work, point + at, load(path, (block * stages + stage) * size + at, LANES))
             else:
-                store(path, (block * stages + stage) * volume * LANES + at, load(work, point + at, LANES))
+                store(path, (block * stages + stage) * size + at, load(work, point + at, LANES))
         evaluate(loop, stage, task, work, point, slope, divergence, gradients)
         for side in range(task == GRADIENTS, sides):
             blocks[0], blocks[1], factors[0] = (2 * _CHANGE + side) * size, slope + side * size, 1
@@ -116,9 +122,9 @@ def _flow(
             integral[row] += weights[stage] * divergence[row % LANES]
 
     for side in range(sides):
-        for row in rows:
-            for site in range(volume):
-                change[side, row, site] = work[(2 * _CHANGE + side) * size + site * LANES + row % LANES]
+        for site in range(volume):
+            for row in rows:
+                change[side, row, site] = work[(2 * _CHANGE + side) * size + places[site] * LANES + row % LANES]
 
 
 @compiled

@@ -94,7 +94,7 @@ class _CarryWithScore(torch.autograd.Function):
         context: Any, coefficients: Coefficients, tableau: Tableau, score: Tensor, modes: Tensor, *_: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         context.lattice, context.flow = coefficients.lattice, CompiledFlow(coefficients, tableau)
-        context.path = np.empty((-(-len(modes) // LANES), len(tableau.weights), context.lattice.volume * LANES), "f4")
+        context.path = context.flow.empty_path(len(modes))
         changes, integral = context.flow.forward(_as_rows(context.lattice, modes, score), context.path)
         change, score_change = (torch.from_numpy(each).view(modes.shape) for each in changes)
         context.mark_non_differentiable(score_change, log_determinant := torch.from_numpy(integral))

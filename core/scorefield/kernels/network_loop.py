@@ -48,9 +48,9 @@ class Layout(NamedTuple):
 
     @classmethod
     def behind(cls, blocks: int, plan: Plan, units: int, channels: int) -> "Layout":
-        """The layout behind that many blocks of the caller's. Its odd distances spread the blocks over the cache."""
-        size = (-(-plan.volume * LANES // WIDE) | 1) * WIDE
-        sums = (first_unit := (blocks + 2 * channels) * size) + 2 * units * WIDE
+        """The layout behind that many blocks of the caller's."""
+        size = plan.size
+        sums = (first_unit := (blocks + 2 * channels + -2 * channels % plan.blocks) * size) + 2 * units * WIDE
         spare = sums + 2 * units * channels * LANES
         return cls(size, blocks * size, first_unit, sums, spare, spare + plan.spare)
 
@@ -61,6 +61,7 @@ class Loop(NamedTuple):
     network: Arrays
     gain: NDArray[np.float32]
     shell: NDArray[np.int64]
+    """Of each place in a block."""
     plan: Plan
     layout: Layout
 
@@ -83,11 +84,11 @@ def evaluate(
     network, _, shell, plan, layout = loop
     size, count = layout.size, network.filter_in.shape[1]
     sides = 1 if task == VALUE else 2
-    for side in range(sides):
+    for number in range(sides * count - 1, -1, -1):  # backwards, so that blocks which go together are all filled
+        side, block = number // count, layout.channels + number * size
         filters = network.filter_out if side else network.filter_in
-        for channel in range(count):
-            block = layout.channels + (side * count + channel) * size
-            _filter(filters[stage, channel], shell, work, point + side * size, block, False)
+        _filter(filters[stage, number % count], shell, work, point + side * size, block, False)
+        if number % plan.blocks == 0:
             transform(plan, work, block, layout.spare)
     _site_layer(loop, stage, task, work, divergence, gradients)
     for side in range(sides):
@@ -97,7 +98,8 @@ def evaluate(
         _filter(network.filter_linear[stage], shell, work, point + side * size, result + side * size, False)
         for channel in range(count):
             block = layout.channels + (side * count + channel) * size
-            transform(plan, work, block, layout.spare)
+            if (side * count + channel) % plan.blocks == 0:
+                transform(plan, work, block, layout.spare)
             _filter(filters[stage, channel], shell, work, block, result + side * size, True)
             if task == GRADIENTS:
                 _add_products(slopes[stage, channel], shell, work, block, point + (1 - side) * size)

@@ -17,8 +17,8 @@ from scorefield.parts.schedules import SCHEDULES
 from scorefield.runtime import map_batches
 from scorefield.specs.parts import Scheme
 
-_CACHED_SITES = 2**23
-"""Bounds the memory of the coefficients that are kept from batch to batch, about 50 bytes a site and time."""
+_CACHED_SHELLS = 2**23
+"""Bounds the memory of the coefficients that are kept from batch to batch, about 50 bytes a shell and time."""
 
 
 class Flow:
@@ -81,14 +81,13 @@ class _SolvedLeg:
     def __init__(self, diffusion: Diffusion, leg: Leg, steps: int, scheme: Scheme) -> None:
         self._leg, self._batch_size, like = leg, diffusion.flow_batch_size, diffusion.network.variances
         self._sigmas = noise_grid(scheme, leg.variances, *diffusion.flow_range, round(leg.pace * steps))
-        self._velocity_at = lru_cache(max(2, _CACHED_SITES // diffusion.action.lattice.volume))(
-            lambda *sigmas: leg.velocity(like.new_tensor(sigmas))
-        )
+        cached_times = _CACHED_SHELLS // len(leg.lattice.shell_sizes)
+        self._velocity_at = lru_cache(max(2, cached_times))(lambda *sigmas: leg.velocity(like.new_tensor(sigmas)))
         self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]
         self._stages = cache(lambda *sigmas: ADAMS_MOULTON.stages(self._schedule, sigmas))
         # The default method goes in one piece, unless the coefficients of all its stages would fill the memory.
         is_plain = self._solver is ADAMS_MOULTON and self._schedule.preserves_variance
-        is_small = len(self._sigmas) * leg.lattice.volume <= _CACHED_SITES
+        is_small = len(self._sigmas) <= cached_times
         self._is_one_piece = is_plain and is_small and diffusion.architecture.network == "spectral"
 
     def move(self, modes: Tensor, direction: int) -> Tensor:

@@ -23,7 +23,7 @@ _DEFAULT_SECONDS, _UPDATES = 170, (200, 800)
 """With no time given, the highest rung has what this buys, within these bounds. With an error to reach it has at most
 half as many, as the last rung decides how good the model must be."""
 _FEWEST_UPDATES = 100
-"""A shorter rung would not pay for the judging of its model."""
+"""A ladder whose longest rung is shorter would not pay for the judging of its models."""
 _SHARE_OF_TIME = 0.3
 _MOST_DOUBLINGS = 3
 
@@ -109,7 +109,7 @@ class Ladder:
         )
         most = min(_UPDATES[1] // (2 if self._draws_needed else 1), settings.updates or _UPDATES[1])
         updates = affordable if settings.max_seconds else min(max(_UPDATES[0], affordable), most)
-        return updates if updates >= _FEWEST_UPDATES else 0
+        return updates if updates * _factors(len(shapes))[0] >= _FEWEST_UPDATES else 0
 
     def _climb_to(self, rung: int, below: Model | None, seconds: float) -> None:
         self._rung, self._below, settings = rung, below, self._settings
