@@ -34,6 +34,8 @@ NEARLY_FREE = square(16, 0.25)
 """Its weights are so even that single precision limits the free energy of a long run."""
 IN_A_FIELD = Theory(shape=(8, 8), kappa=0.275, lambda_=0.022, external_field=0.01)
 STRONG_8, DEEP = square(8, 0.3307, 0.5), square(8, 0.3)
+WELLS, ISING = square(8, 0.25, 5), square(8, 0.22, math.inf)
+"""Their models learn the auxiliary field."""
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,11 @@ def groups() -> Iterator[Group]:
         yield by_hmc(theory, 10_000)
     yield by_hmc(STRONG, 2000)
     yield by_hmc(CRITICAL, 10_000, sampled_at=0.2672)
-    defaults = (CRITICAL, BROKEN, DEEP, STRONG_8, IN_A_FIELD, square(16, 0.2705), square(16, 0.28), NEARLY_FREE)
-    for theory, samples in itertools.product(defaults, (500, 10_000)):
+    defaults = (CRITICAL, BROKEN, DEEP, STRONG_8, WELLS, ISING, IN_A_FIELD, square(16, 0.2705), square(16, 0.28))
+    for theory, samples in itertools.product((*defaults, NEARLY_FREE), (500, 10_000)):
         yield by_model(theory, None, samples)
-    for theory, updates in ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 150), (STRONG_8, 250), (IN_A_FIELD, 100)):
+    poor = ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 150), (STRONG_8, 250), (ISING, 150), (IN_A_FIELD, 100))
+    for theory, updates in poor:
         yield from (by_model(theory, updates, samples) for samples in (500, 10_000))
     yield by_model(CRITICAL, 20, 2000, with_hmc=True)
     yield by_model(STRONG, 150, 2000, with_hmc=True)

@@ -9,7 +9,8 @@ import typer
 import scorefield
 from benchmarks.ising import kaufman
 from benchmarks.reference import REFERENCE
-from scorefield import Study, Theory
+from scorefield import Measured, Study, Theory
+from scorefield.analysis.estimates import z_score
 
 
 class Row(NamedTuple):
@@ -37,6 +38,12 @@ ROWS = {
     "3d": _row((16, 16, 16), 0.1923, 0.9, 10, 0.92),
     "4d": _row((8, 8, 8, 8), 0.134, 1, 10, 0.90),
 }
+PUBLISHED = {
+    ROWS["weak-128"].theory: ((0.4446, 0.0023), (771.6, 6.9), (0.4815, 0.0027), (1.41936, 0.00061)),
+    ROWS["3d"].theory: ((0.2119, 0.0024), (43.38, 0.92), (0.4681, 0.0065), (0.62329, 0.00034)),
+}
+"""The values and errors of PUBLISHED_NAMES by Tan et al., github.com/DM-QFT/DM-for-phi4."""
+PUBLISHED_NAMES = ("abs_magnetization", "abs_susceptibility", "binder_cumulant", "phi_squared")
 COLUMNS = ("Theory", "Training", "Draws", "Steps", "ESS", "From HMC", "Worst z")
 SITES = 2**23
 
@@ -46,9 +53,10 @@ def worst_z(study: Study) -> float:
     draws, scores = study.diffusion, list(study.z.values())
     if point := REFERENCE.get(draws.theory):
         scores += point.z_scores(draws).values()
+    known = dict(zip(PUBLISHED_NAMES, PUBLISHED.get(draws.theory, ()), strict=False))
     if draws.theory.is_discrete:
-        exact = kaufman(draws.theory)
-        scores += [(draws.numbers[name].value - value) / draws.numbers[name].error for name, value in exact.items()]
+        known = {name: (value, 0) for name, value in kaufman(draws.theory).items()}
+    scores += [z_score(draws.numbers[name], Measured(value=each[0], error=each[1])) for name, each in known.items()]
     return max(map(abs, scores))
 
 
