@@ -59,6 +59,19 @@ def test_a_ladder_goes_on_exactly_and_its_record_repeats_it(monkeypatch, tmp_pat
     torch.testing.assert_close(again.diffusion.state_dict(), resumed.diffusion.state_dict(), rtol=0, atol=0)
 
 
+def test_a_slow_machine_gets_a_shorter_ladder_which_a_faster_one_goes_on_with(monkeypatch):
+    chosen = TrainSettings(theory=Theory(shape=(32, 32), kappa=0.26, lambda_=0.022), max_seconds=600, seed=1)
+    assert 1 <= ladder._slowness(chosen, (16, 16), CPU) < math.inf
+    monkeypatch.setattr(ladder, "_slowness", lambda *_: 4)
+    slow = Ladder(chosen, CPU)
+    slow.advance()
+    monkeypatch.setattr(ladder, "_slowness", lambda *_: 1)
+    fast = Ladder(chosen, CPU)
+    assert fast.state()["updates"] == pytest.approx(4 * slow.state()["updates"], abs=4)
+    fast.restore(slow.state())
+    assert (fast.state()["updates"], fast.progress) == (slow.state()["updates"], slow.progress)
+
+
 @pytest.mark.parametrize("kappa", [0.25, 0.2705, 0.28])
 def test_one_model_is_right_across_its_range(wide, kappa):
     found = scorefield.estimate(scorefield.sample(wide, kappa=kappa, seed=1))

@@ -22,7 +22,8 @@ class Fit(ABC):
     def __init__(self, optimizer: torch.optim.Optimizer, rate_schedule: RateSchedule, device: torch.device) -> None:
         self.rate_schedule, self.ess, self.ess_draws, self.loss = rate_schedule, 0.0, 0, torch.zeros((), device=device)
         self.learned = 0
-        self._optimizer, self._parameters = optimizer, optimizer.param_groups[0]["params"]
+        self._optimizer = optimizer
+        self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
     @abstractmethod
     def update(self) -> None: ...
@@ -72,6 +73,7 @@ class Fit(ABC):
         norm = nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
         if not (objective + self.loss + norm).isfinite():
             raise NumericalError("the loss or its gradient is not finite")
-        self._optimizer.param_groups[0]["lr"] = self.rate_schedule.learning_rate
+        for group in self._optimizer.param_groups:
+            group["lr"] = self.rate_schedule.learning_rate * group.get("share", 1)
         self._optimizer.step()
         self.learned += 1

@@ -1,6 +1,8 @@
 """Training that climbs to a large lattice by way of smaller ones, where an update costs far less."""
 
 import math
+import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +12,10 @@ from scipy.fft import next_fast_len
 from scorefield.actions.registry import learned_action
 from scorefield.models.cost import update_seconds
 from scorefield.models.model import Model
-from scorefield.models.score import Diffusion
+from scorefield.models.polishing import Polishing, level_sizes
+from scorefield.models.score import Diffusion, architecture_for
 from scorefield.models.training import DrawsNeeded, Training, checked_settings
-from scorefield.runtime import State, derive_seed
+from scorefield.runtime import State, derive_seed, seeded_generator
 from scorefield.specs.records import ModelHeader
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
@@ -26,6 +29,7 @@ _FEWEST_UPDATES = 100
 """A ladder whose longest rung is shorter would not pay for the judging of its models."""
 _SHARE_OF_TIME = 0.3
 _MOST_DOUBLINGS = 3
+_MOST_SITES_TO_TIME, _TIMINGS = 64**2, 3
 
 
 def rungs(shape: tuple[int, ...], smallest: int = 0) -> list[tuple[int, ...]]:
@@ -42,6 +46,16 @@ def _factors(count: int) -> list[int]:
     return [2 ** min(below, _MOST_DOUBLINGS) for below in reversed(range(count))]
 
 
+def _slowness(settings: TrainSettings, shape: tuple[int, ...], device: torch.device) -> float:
+    """What an update on that lattice takes here and now, over its `update_seconds`, but at least 1."""
+    settings = settings.model_copy(update={"theory": settings.theory.model_copy(update={"shape": shape})})
+    action = learned_action(settings.theory, device, settings.variable or "field")
+    model = Diffusion(action, architecture_for(action, settings), torch.Generator())
+    model.add_levels(level_sizes(settings), torch.Generator())
+    rehearse = Polishing(model, settings, seeded_generator(0, "rehearsal", device)).rehearse
+    return max(1, min(timeit.repeat(rehearse, number=1, repeat=_TIMINGS)) / update_seconds(shape, settings.variable))
+
+
 class Ladder:
     """A `Training` on each rung starts from the model of the one before. The last is that of the `settings`."""
 
@@ -53,16 +67,14 @@ class Ladder:
         init: Model | None = None,
         draws_needed: DrawsNeeded | None = None,
     ) -> None:
-        settings = checked_settings(settings, device, ensemble, init)
+        started, settings = time.perf_counter(), checked_settings(settings, device, ensemble, init)
         self._device, self._ensemble, self._init, self._draws_needed = device, ensemble, init, draws_needed
         is_direct = ensemble or not settings.polish or (init and init.theory.matches(settings.theory))
         is_a_rung = init and init.diffusion.flow and init.diffusion.architecture.variable == settings.variable
-        shapes = [] if is_direct else rungs(settings.theory.shape, init.theory.volume if init and is_a_rung else 0)
-        updates = self._updates_on(shapes, settings) if settings.ladder_updates is None else settings.ladder_updates
-        self._settings = settings.model_copy(update={"ladder_updates": updates})
-        self._shapes = shapes if updates else []
-        self._updates = [updates * factor for factor in _factors(len(self._shapes))]
-        self._climb_to(0, init, 0.0)
+        smallest = init.theory.volume if init and is_a_rung else 0
+        self._settings, self._lower = settings, [] if is_direct else rungs(settings.theory.shape, smallest)
+        self._plan(self._highest_updates() if settings.ladder_updates is None else settings.ladder_updates)
+        self._climb_to(0, init, time.perf_counter() - started)
 
     @property
     def done(self) -> bool:
@@ -85,14 +97,17 @@ class Ladder:
     def state(self) -> State:
         below = self._below if self._rung else None
         model = below and [below.header.model_dump_json(), below.diffusion.state_dict()]
-        return {"rung": self._rung, "below": model, "training": self._training.state()}
+        updates = self._settings.ladder_updates
+        return {"updates": updates, "rung": self._rung, "below": model, "training": self._training.state()}
 
     def restore(self, state: State) -> None:
+        self._plan(state["updates"])
+        below = self._init
         if state["rung"]:
             header, weights = ModelHeader.model_validate_json(state["below"][0]), state["below"][1]
             action = learned_action(header.theory, self._device, header.architecture.variable)
             below = Model(header, Diffusion.from_weights(action, header.architecture, weights))
-            self._climb_to(state["rung"], below, below.training.seconds)
+        self._climb_to(state["rung"], below, 0.0)
         self._training.restore(state["training"])
 
     def finish(self) -> Model:
@@ -100,16 +115,25 @@ class Ladder:
         record = model.training.model_copy(update={"init": self._init and self._init.theory})
         return Model(model.header.model_copy(update={"training": record}), model.diffusion)
 
-    def _updates_on(self, shapes: list[tuple[int, ...]], settings: TrainSettings) -> int:
-        if not shapes:
+    def _plan(self, updates: int) -> None:
+        """Give the highest rung so many updates. With none there are no rungs."""
+        self._settings = self._settings.model_copy(update={"ladder_updates": updates})
+        self._shapes = self._lower if updates else []
+        self._updates = [updates * factor for factor in _factors(len(self._shapes))]
+
+    def _highest_updates(self) -> int:
+        """Only a given time makes them depend on the machine."""
+        if not (shapes := self._lower):
             return 0
-        costs = [update_seconds(each, settings.variable) for each in shapes]
-        affordable = int(
-            _SHARE_OF_TIME * (settings.max_seconds or _DEFAULT_SECONDS) / np.dot(costs, _factors(len(shapes)))
-        )
-        most = min(_UPDATES[1] // (2 if self._draws_needed else 1), settings.updates or _UPDATES[1])
-        updates = affordable if settings.max_seconds else min(max(_UPDATES[0], affordable), most)
-        return updates if updates * _factors(len(shapes))[0] >= _FEWEST_UPDATES else 0
+        settings, factors = self._settings, _factors(len(shapes))
+        share = _SHARE_OF_TIME / np.dot([update_seconds(each, settings.variable) for each in shapes], factors)
+        if settings.max_seconds:
+            timed = shapes[sum(math.prod(each) <= _MOST_SITES_TO_TIME for each in shapes) - 1]
+            updates = int(share * settings.max_seconds / _slowness(settings, timed, self._device))
+        else:
+            most = min(_UPDATES[1] // (2 if self._draws_needed else 1), settings.updates or _UPDATES[1])
+            updates = min(max(_UPDATES[0], int(share * _DEFAULT_SECONDS)), most)
+        return updates if updates * factors[0] >= _FEWEST_UPDATES else 0
 
     def _climb_to(self, rung: int, below: Model | None, seconds: float) -> None:
         self._rung, self._below, settings = rung, below, self._settings

@@ -15,10 +15,10 @@ but follow the error.
 import math
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call
 
 from scorefield.analysis.weights import effective_share
@@ -65,6 +65,8 @@ _OF_PAIRS, _FEWEST_FOR_PAIRS = 0.25, 16
 _LARGEST_LOSS_FOR_PAIRS = 1.0
 """A flow that is further from the theory needs all its freedom, or it never learns rare domain walls."""
 _RATE, _RAMP_UPDATES = 5e-3, 10
+_SITES_AT_FULL_RATE, _SITES_AT_ONE_RATE = 256, 1024
+"""The rate falls with the size of the lattice up to the second, and from there on with that of each level."""
 _UPDATES_AT_FULL_RATE = 1000
 """From here on the rate falls as 1/√updates, so that a long or a resumed polishing does not shake what it has."""
 _UPDATES_BETWEEN_CHECKS = 50
@@ -115,15 +117,14 @@ class Polishing(Fit):
         self._actions = [model.action_at(each) for each in model.couplings(_POINTS_OF_A_RANGE)] or [model.action]
 
         def rate(completed: int) -> float:
-            """The rate is lower on a large lattice, as noise in the weights adds to the variance of ln w per site."""
-            return _RATE / math.sqrt(max(1, math.sqrt(volume) / 16, (age + completed) / _UPDATES_AT_FULL_RATE))
+            slowing = math.sqrt(min(volume, _SITES_AT_ONE_RATE) / _SITES_AT_FULL_RATE)
+            return _RATE / math.sqrt(max(1, slowing, (age + completed) / _UPDATES_AT_FULL_RATE))
 
         updates = settings.updates and settings.updates - settings.score_updates
         cap, sufficient = (_OPEN_CAP, math.inf) if is_open else (polishing_cap(settings), _SUFFICIENT_ESS)
         rate_schedule = RateSchedule(rate, updates, settings.max_seconds, cap, sufficient, ramp=_RAMP_UPDATES)
         self._most_effort = 1 if is_open else cap / _DEFAULT_UPDATES[0]
-        learning = [*self._flow.parameters(), *(model.span.parameters() if model.span else [])]
-        super().__init__(_soap(learning), rate_schedule, lattice.device)
+        super().__init__(_soap(_groups(model)), rate_schedule, lattice.device)
 
         self._draws, self.steps = _draws_per_update(lattice.shape, lattice.device), _FEWEST_STEPS
         self._highest_steps, self._steps_taken = self.steps, 0
@@ -133,7 +134,7 @@ class Polishing(Fit):
         self._grid = cache(self._find_grid)
 
     def update(self) -> None:
-        noise = torch.randn((self._draws, *self._lattice.shape), generator=self._generator, device=self._lattice.device)
+        noise = self._noise()
         zero_modes = self._lattice.zero_mode(noise).mul_(_ZERO_MODE_WIDTH)
         if is_paired := self._draws >= _FEWEST_FOR_PAIRS and self.learned and self.loss < _LARGEST_LOSS_FOR_PAIRS:
             zero_modes[1::2] = zero_modes[:-1:2]
@@ -224,6 +225,15 @@ class Polishing(Fit):
         elif error < _FORCE_ERRORS[0]:
             self.steps = max(math.ceil(self.steps / _STEP_FACTORS[0]), _FEWEST_STEPS)
 
+    @torch.enable_grad()
+    def rehearse(self) -> None:
+        """Do most of the work of an update at the usual steps, and learn nothing."""
+        self.follow(self._noise(), _USUAL_STEPS).end.sum().backward()
+        self.loss.item()  # which waits for a device
+
+    def _noise(self) -> Tensor:
+        return torch.randn((self._draws, *self._lattice.shape), generator=self._generator, device=self._lattice.device)
+
     def _find_grid(self, steps: int) -> tuple[Tensor, Tableau]:
         scheme, unit = Scheme(mode="ode"), self._flow.unit
         levels, tableau = _SOLVER.stages(SCHEDULES[scheme.schedule], noise_grid(scheme, torch.ones(()), *SIGMAS, steps))
@@ -260,13 +270,26 @@ def _draws_per_update(shape: tuple[int, ...], device: torch.device) -> int:
     )
 
 
-def _soap(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+def _groups(model: Diffusion) -> list[dict[str, Any]]:
+    """What learns, with each part's share of the rate.
+
+    Noise in a level's weights adds to the variance of ln w at each of its sites, so a large level learns slowly. The
+    coarse ones, which have the most to learn after a change of size, need not.
+    """
+    assert model.flow
+    flow, span, groups = model.flow, model.span, []
+    for part, sites in [(flow.start, model.action.lattice.volume), *((each, len(each.modes)) for each in flow.levels)]:
+        own = list(part.requires_grad_(True).parameters())
+        shifts = [span.shift_of(flow, each).requires_grad_(True) for each in own] if span else []
+        groups.append({"params": own + shifts, "share": math.sqrt(min(1, _SITES_AT_ONE_RATE / sites))})
+    return groups
+
+
+def _soap(groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
     """Adam in the eigenbases of each layer's gradients. Here that more than halves the variance of ln w."""
     from pytorch_optimizer import SOAP
 
-    for parameter in parameters:
-        parameter.requires_grad_(True)
-    soap = SOAP(parameters, betas=(0.9, 0.99), weight_decay=0, max_precondition_dim=512, precondition_1d=True)
+    soap = SOAP(groups, betas=(0.9, 0.99), weight_decay=0, max_precondition_dim=512, precondition_1d=True)
 
     def lay_out_bases_by_rows(*_: object) -> None:
         """Lay the bases out as a checkpoint does, so that a resumed training rounds alike."""
