@@ -20,7 +20,7 @@ from scorefield.files.unfinished import SEGMENT, Unfinished, publish
 from scorefield.runs.base import OpenEndedRun, Run
 from scorefield.runtime import State
 
-CHECKPOINT_FORMAT = Format("checkpoint", version=7, oldest=0)
+CHECKPOINT_FORMAT = Format("checkpoint", version=6, oldest=0)
 _TENSOR = "$tensor"
 
 
