@@ -90,3 +90,11 @@ def test_a_flow_of_half_the_extents_is_a_good_start_at_the_critical_point():
     large = scorefield.train(small.theory.model_copy(update={"shape": (24, 24)}), init=small, updates=6, seed=1)
     assert len(large.diffusion.flow.levels) == len(small.diffusion.flow.levels) + 1
     assert large.training.ess > 0.7
+
+
+@pytest.mark.parametrize(("kappa", "is_critical"), [(0.1715, True), (0.19, False)])
+def test_on_a_larger_lattice_draws_start_between_the_vacua_only_if_the_theory_has_weight_there(kappa, is_critical):
+    small = scorefield.train(Theory(shape=(4, 4, 4), kappa=kappa, lambda_=0.01), updates=300, seed=1)
+    large = scorefield.train(small.theory.model_copy(update={"shape": (8, 8, 8)}), init=small, updates=6, seed=1)
+    centre, width = large.diffusion.flow.start.humps
+    assert centre / width < 2.3 if is_critical else centre / width > 6

@@ -19,6 +19,9 @@ _POINTS_OF_A_RANGE, _DRAWS = 9, 64
 _MOST_REFITS, _REFIT_WIDTH = 6, 1.6
 _SETTLED = 0.3
 """Refitting ends once it moves the humps by less than this share of their width."""
+_PARTED, _DRAWS_FOR_THE_GAP = 6, 32
+"""Where |m| is under so many of its own widths, the gap between the vacua has weight. The weights of a flow from
+another lattice are poor there, so refitting thins it out, and training would not find it again."""
 
 
 def start_from_score(model: Diffusion, modes: Tensor, generator: torch.Generator) -> None:
@@ -63,6 +66,11 @@ def _refit_humps(model: Diffusion, start: Start, generator: torch.Generator) -> 
         start.refit_humps(model.prior(normal)[0], log_weights)
         if math.dist(before, start.humps) < _SETTLED * before[1]:
             break
+    model.prior.become(TwoHumps(*start.shape[:2]))
+    noise = noise_with(stratified_normal(_DRAWS_FOR_THE_GAP, generator), model.action.lattice, generator)
+    sizes = Flow(model, ROUND_STEPS).draw(noise)[0].flatten(1).mean(1).abs()
+    if sizes.mean() < _PARTED * sizes.std():
+        start.bridge_gap()
 
 
 @torch.no_grad()

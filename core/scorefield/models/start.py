@@ -90,6 +90,13 @@ class Start(nn.Module):
         found = TwoHumps.matching(points, (reach / _REFIT_POINTS) ** 2, shares)
         self._place_humps(*(float(self.zero_unit) * float(each) for each in (found.centre, found.log_width.exp())))
 
+    @torch.no_grad()
+    def bridge_gap(self) -> None:
+        """Widen the humps inwards until they overlap."""
+        centre, width = self.humps
+        wider = max(width, (centre + width) / (_OVERLAPPING + 1))
+        self._place_humps(centre + width - wider, wider)
+
     @property
     def humps(self) -> tuple[float, float]:
         """The centre and the width of the zero mode's humps, in the field's own units."""
