@@ -13,10 +13,10 @@ from scorefield.theories.base import LatticeTheory
 INDEPENDENT = -1
 """The chain number of an independent draw."""
 
-EVEN_CONTROLS, BAND_CONTROLS = range(1, 10), range(10, 17)
+EVEN_CONTROLS, BAND_CONTROLS = range(1, 14), range(14, 21)
 """Columns of a draw's `controls`. `scorefield.models.controls` says what these and the next ones hold."""
-SIGNED_CONTROL, SQUARE_CONTROL, CUBIC_CONTROL, QUARTIC_CONTROL, CONTROLS = 0, 17, 18, 19, 24
-SITE_CONTROLS = range(20, CONTROLS)
+SIGNED_CONTROL, SQUARE_CONTROL, CUBIC_CONTROL, QUARTIC_CONTROL, CONTROLS = 0, 21, 22, 23, 28
+SITE_CONTROLS = range(24, CONTROLS)
 """Those of the step from the auxiliary field to the sites, in `scorefield.actions.auxiliary`; or else 0."""
 
 _NAMING_CONFIGURATIONS = 32

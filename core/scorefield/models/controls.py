@@ -12,8 +12,8 @@ from torch import Tensor
 from scorefield.ensemble import BAND_CONTROLS, EVEN_CONTROLS
 from scorefield.models.score import Diffusion
 
-_KINKS = (0.5, 0.15, 0.85, 0.03, 0.97)
-"""The quantiles of |z_0| at which the functions after the powers bend."""
+_KINKS = (0.5, 0.25, 0.1, 0.85, 0.04, 0.7, 0.96, 0.38, 0.16)
+"""The quantiles of |z_0| that are the knots of quadratic splines. m bends most near 0, where the flow parts the vacua."""
 _POWERS = len(EVEN_CONTROLS) - len(_KINKS)
 _SMOOTHING = 8
 """ψ is the Gaussian's estimate of φ under noise of so many times the variance of the median mode."""
@@ -56,7 +56,7 @@ class NoiseControls:
         self._hermite_scales = torch.where(of_sums > 1e-6, (self._lattice.volume * of_sums).rsqrt(), 0)
 
     def __call__(self, noise: Tensor) -> Tensor:
-        """Standard normal modes (N, *shape) → (N, 20) in float64."""
+        """Standard normal modes (N, *shape) → (N, 24) in float64."""
         start = self._prior(self._lattice.zero_mode(noise))[0]
         centred = self._functions(start.abs()) - self._means
         even = torch.linalg.solve_triangular(self._triangle, centred, upper=True, left=False)
@@ -69,4 +69,4 @@ class NoiseControls:
 
     def _functions(self, sizes: Tensor) -> Tensor:
         powers = (sizes - self._kinks[0])[:, None] ** torch.arange(1, 1 + _POWERS, device=sizes.device)
-        return torch.cat([powers, (sizes[:, None] - self._kinks).clamp(min=0)], 1)
+        return torch.cat([powers, (self._kinks - sizes[:, None]).clamp(min=0).square()], 1)

@@ -57,5 +57,7 @@ def describe_progress(progress: Progress) -> str:
 
 
 def _detail(progress: Progress) -> str:
-    count = f"{progress.completed:,}/{progress.total:,}" if progress.total else ""
-    return count + (f", ESS {progress.metrics['ess']:.1%}" if "ess" in progress.metrics else "")
+    count = f"{progress.completed:,}" + (f"/{progress.total:,}" if progress.total else "")
+    if "ess" in progress.metrics:
+        return f"{count}, ESS {progress.metrics['ess']:.1%}"
+    return count if progress.total else ""
