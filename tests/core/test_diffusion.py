@@ -184,3 +184,9 @@ def test_a_diverged_training_is_an_error_and_writes_nothing(monkeypatch, tmp_pat
 def test_a_model_gives_the_same_draws_on_both_devices(model_file):
     on_cpu, on_gpu = (draw(scorefield.load_model(model_file, device), 500, seed=1)[0] for device in ("cpu", "cuda"))
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
+
+
+def test_draws_that_would_not_fit_the_memory_are_refused(model, monkeypatch):
+    monkeypatch.setattr("scorefield.memory.available_bytes", lambda _: 10**7)
+    with pytest.raises(scorefield.InputError, match=r"drawing on 16 sites .* OMP_NUM_THREADS"):
+        scorefield.sample(model, 100, seed=1)

@@ -13,7 +13,7 @@ from scorefield.ensemble import BAND_CONTROLS, EVEN_CONTROLS
 from scorefield.models.score import Diffusion
 
 _KINKS = (0.5, 0.25, 0.1, 0.85, 0.04, 0.7, 0.96, 0.38, 0.16)
-"""The quantiles of |z_0| that are the knots of quadratic splines. m bends most near 0, where the flow parts the vacua."""
+"""The quantiles of |z_0| at the knots of quadratic splines. m bends most near 0, where the flow parts the vacua."""
 _POWERS = len(EVEN_CONTROLS) - len(_KINKS)
 _SMOOTHING = 8
 """ψ is the Gaussian's estimate of φ under noise of so many times the variance of the median mode."""

@@ -55,6 +55,10 @@ def start_from_model(model: Diffusion, earlier: Diffusion, generator: torch.Gene
         with suppress(NumericalError):
             _refit_humps(point, point.flow.start, generator)
         starts.append(point.flow.start)
+    # A range is bridged as a whole or not at all, since its start must be smooth in the coupling.
+    if all(_has_weight_in_gap(point, start, generator) for point, start in zip(points, starts, strict=True)):
+        for start in starts:
+            start.bridge_gap()
     _set_starts(model, starts)
 
 
@@ -66,11 +70,13 @@ def _refit_humps(model: Diffusion, start: Start, generator: torch.Generator) -> 
         start.refit_humps(model.prior(normal)[0], log_weights)
         if math.dist(before, start.humps) < _SETTLED * before[1]:
             break
+
+
+def _has_weight_in_gap(model: Diffusion, start: Start, generator: torch.Generator) -> bool:
     model.prior.become(TwoHumps(*start.shape[:2]))
     noise = noise_with(stratified_normal(_DRAWS_FOR_THE_GAP, generator), model.action.lattice, generator)
     sizes = Flow(model, ROUND_STEPS).draw(noise)[0].flatten(1).mean(1).abs()
-    if sizes.mean() < _PARTED * sizes.std():
-        start.bridge_gap()
+    return bool(sizes.mean() < _PARTED * sizes.std())
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from scorefield.errors import NumericalError
 from scorefield.kernels.coefficients import Coefficients
-from scorefield.kernels.flows import carry
+from scorefield.kernels.flows import carry, fields_at_once
 from scorefield.kernels.tableau import ONE_SLOPE
 from scorefield.models.score import Diffusion, Leg
 from scorefield.parts.grids import noise_grid
@@ -17,8 +17,9 @@ from scorefield.parts.schedules import SCHEDULES
 from scorefield.runtime import map_batches
 from scorefield.specs.parts import Scheme
 
-_CACHED_SHELLS = 2**23
-"""Bounds the memory of the coefficients that are kept from batch to batch, about 50 bytes a shell and time."""
+_CACHED_FACTORS = 2**23
+"""Bounds the memory of the coefficients that are kept from batch to batch. At each time they take about 50 bytes for
+each shell in the compiled loop, and for each site in torch."""
 
 
 class Flow:
@@ -81,7 +82,8 @@ class _SolvedLeg:
     def __init__(self, diffusion: Diffusion, leg: Leg, steps: int, scheme: Scheme) -> None:
         self._leg, self._batch_size, like = leg, diffusion.flow_batch_size, diffusion.network.variances
         self._sigmas = noise_grid(scheme, leg.variances, *diffusion.flow_range, round(leg.pace * steps))
-        cached_times = _CACHED_SHELLS // len(leg.lattice.shell_sizes)
+        is_by_shell = like.dtype == torch.float32 and fields_at_once(leg.lattice.shape, like.device) > 1
+        cached_times = _CACHED_FACTORS // (len(leg.lattice.shell_sizes) if is_by_shell else leg.lattice.volume)
         self._velocity_at = lru_cache(max(2, cached_times))(lambda *sigmas: leg.velocity(like.new_tensor(sigmas)))
         self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]
         self._stages = cache(lambda *sigmas: ADAMS_MOULTON.stages(self._schedule, sigmas))

@@ -15,7 +15,7 @@ from scorefield.models.model import Model
 from scorefield.models.polishing import Polishing, level_sizes
 from scorefield.models.score import Diffusion, architecture_for
 from scorefield.models.training import DrawsNeeded, Training, checked_settings
-from scorefield.runtime import State, derive_seed, seeded_generator
+from scorefield.runtime import State, derive_seed, full_precision, seeded_generator, threads_for
 from scorefield.specs.records import ModelHeader
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import TrainSettings
@@ -46,6 +46,7 @@ def _factors(count: int) -> list[int]:
     return [2 ** min(below, _MOST_DOUBLINGS) for below in reversed(range(count))]
 
 
+@full_precision()
 def _slowness(settings: TrainSettings, shape: tuple[int, ...], device: torch.device) -> float:
     """What an update on that lattice takes here and now, over its `update_seconds`, but at least 1."""
     settings = settings.model_copy(update={"theory": settings.theory.model_copy(update={"shape": shape})})
@@ -53,7 +54,9 @@ def _slowness(settings: TrainSettings, shape: tuple[int, ...], device: torch.dev
     model = Diffusion(action, architecture_for(action, settings), torch.Generator())
     model.add_levels(level_sizes(settings), torch.Generator())
     rehearse = Polishing(model, settings, seeded_generator(0, "rehearsal", device)).rehearse
-    return max(1, min(timeit.repeat(rehearse, number=1, repeat=_TIMINGS)) / update_seconds(shape, settings.variable))
+    with threads_for(math.prod(shape)):
+        seconds = min(timeit.repeat(rehearse, number=1, repeat=_TIMINGS))
+    return max(1, seconds / update_seconds(shape, settings.variable))
 
 
 class Ladder:
@@ -101,13 +104,14 @@ class Ladder:
         return {"updates": updates, "rung": self._rung, "below": model, "training": self._training.state()}
 
     def restore(self, state: State) -> None:
+        is_as_planned, below = state["updates"] == self._settings.ladder_updates, self._init
         self._plan(state["updates"])
-        below = self._init
         if state["rung"]:
             header, weights = ModelHeader.model_validate_json(state["below"][0]), state["below"][1]
             action = learned_action(header.theory, self._device, header.architecture.variable)
             below = Model(header, Diffusion.from_weights(action, header.architecture, weights))
-        self._climb_to(state["rung"], below, 0.0)
+        if state["rung"] or not is_as_planned:
+            self._climb_to(state["rung"], below, 0.0)
         self._training.restore(state["training"])
 
     def finish(self) -> Model:
@@ -128,8 +132,9 @@ class Ladder:
         settings, factors = self._settings, _factors(len(shapes))
         share = _SHARE_OF_TIME / np.dot([update_seconds(each, settings.variable) for each in shapes], factors)
         if settings.max_seconds:
-            timed = shapes[sum(math.prod(each) <= _MOST_SITES_TO_TIME for each in shapes) - 1]
-            updates = int(share * settings.max_seconds / _slowness(settings, timed, self._device))
+            timed = shapes[sum(math.prod(each) <= _MOST_SITES_TO_TIME for each in shapes[1:])]
+            if (updates := int(share * settings.max_seconds)) * factors[0] >= _FEWEST_UPDATES:
+                updates = int(updates / _slowness(settings, timed, self._device))
         else:
             most = min(_UPDATES[1] // (2 if self._draws_needed else 1), settings.updates or _UPDATES[1])
             updates = min(max(_UPDATES[0], int(share * _DEFAULT_SECONDS)), most)

@@ -9,15 +9,19 @@ import torch
 from torch import Tensor
 
 from scorefield.ensemble import SITE_CONTROLS
+from scorefield.memory import check_fits
 from scorefield.models.controls import NoiseControls
 from scorefield.models.flow import Flow
 from scorefield.models.model import Model
 from scorefield.models.path import ReversePath
 from scorefield.models.step_control import Steps
-from scorefield.runtime import Noise, State
+from scorefield.runtime import Noise, State, batches_at_once
 from scorefield.samplers.proposal import Proposal
 from scorefield.specs.parts import Scheme
 from scorefield.specs.records import WEIGHTS, DrawRecord
+
+_BYTES_PER_SITE = 150
+"""What the flow's solver and the measurements hold of one draw, beside the channels."""
 
 
 class DiffusionProposal(Proposal):
@@ -79,6 +83,10 @@ class DiffusionProposal(Proposal):
 
     @cached_property
     def _flow(self) -> Flow:
+        threads, volume = batches_at_once(self.device), self.theory.volume
+        size = threads * self.batch_size * volume * (_BYTES_PER_SITE + 8 * self._diffusion.architecture.channels)
+        work = f"drawing on {volume:,} sites in {threads} threads"
+        check_fits(size, self.device, work, "use a smaller lattice, or fewer threads by OMP_NUM_THREADS")
         return Flow(self._diffusion, self.steps.count, self._scheme)
 
     @cached_property
