@@ -73,7 +73,7 @@ def test_an_error_past_the_limit_is_refused_at_once(model):
 
 
 def test_a_run_that_has_no_room_or_too_much_bias_ends_and_says_so(model):
-    settings = SampleSettings(until={"binder_cumulant": 2e-4}, seed=1)
+    settings = SampleSettings(until={"binder_cumulant": 5e-5}, seed=1)
     run = starts.draws(settings, starts.Inputs(CPU, model))
     run.advance()
     while not run.samples:

@@ -59,7 +59,7 @@ def test_a_size_that_could_be_misread_is_refused(size, monkeypatch):
 
 
 def test_a_job_at_the_limits_is_let_in(open_api):
-    api = open_api(max_sites=16, max_samples=100, max_job_disk=2 * 100 * (4 * 16 + 2 * 4 + 72 + 104))
+    api = open_api(max_sites=16, max_samples=100, max_job_disk=2 * 100 * (4 * 16 + 2 * 4 + 72 + 120))
     assert api.post("/v1/jobs", json=HMC).status_code == 202
 
 
