@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 _LARGEST_MERGED_AXES = 64
-_MOST_PRODUCTS_PER_SITE = 128
+_MOST_PRODUCTS_PER_SITE = {"cpu": 128, "cuda": 512}
 """Past this many multiplications, an FFT is faster than matrices."""
 
 
@@ -45,7 +45,7 @@ class Lattice:
         self._by_shell = shell.flatten().argsort(stable=True).to(device)
 
         groups = _merged_axes(shape)
-        small = sum(map(math.prod, groups)) <= _MOST_PRODUCTS_PER_SITE
+        small = sum(map(math.prod, groups)) <= _MOST_PRODUCTS_PER_SITE[device.type]
         matrices = [reduce(torch.kron, map(_hartley, group)) for group in groups if small]
         self._matrices = {
             dtype: [each.to(device, dtype) for each in matrices] for dtype in (torch.float32, torch.float64)
@@ -87,8 +87,12 @@ class Lattice:
 
     def shell_mean(self, values: Tensor) -> Tensor:
         """Average a function of the modes over each shell: (*shape) → (shells,)."""
-        # Unlike index_add, a segmented sum is deterministic on CUDA too.
-        return torch.segment_reduce(values.flatten()[self._by_shell], "mean", lengths=self.shell_sizes)
+        return self.shell_sums(values.flatten()) / self.shell_sizes
+
+    def shell_sums(self, values: Tensor) -> Tensor:
+        """Sum over each shell: (..., V) → (..., shells). Unlike index_add, this is deterministic on CUDA too."""
+        in_order = values.movedim(-1, 0).index_select(0, self._by_shell)
+        return torch.segment_reduce(in_order, "sum", lengths=self.shell_sizes, unsafe=True).movedim(0, -1)
 
     def zero_mode(self, modes: Tensor) -> Tensor:
         """A view of the zero mode, √V times the mean field: (..., *shape) → (...)."""

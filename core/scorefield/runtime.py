@@ -120,13 +120,13 @@ def full_precision() -> Iterator[None]:
     mkldnn, cudnn = cast(Any, torch.backends.mkldnn), cast(Any, torch.backends.cudnn)
     backends = (torch.backends.cuda.matmul, cudnn.conv, mkldnn.matmul, mkldnn.conv)
     previous = [backend.fp32_precision for backend in backends]
-    deterministic, cudnn.deterministic = cudnn.deterministic, True
+    choices, (cudnn.deterministic, cudnn.benchmark) = (cudnn.deterministic, cudnn.benchmark), (True, False)
     for backend in backends:
         backend.fp32_precision = "ieee"
     try:
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
     finally:
-        cudnn.deterministic = deterministic
+        cudnn.deterministic, cudnn.benchmark = choices
         for backend, precision in zip(backends, previous, strict=True):
             backend.fp32_precision = precision

@@ -101,7 +101,6 @@ def test_a_damaged_checkpoint_is_refused(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_training_moves_between_devices(tmp_path):
     chosen, file = TrainSettings(theory=CRITICAL, updates=300, score_updates=150, seed=1), tmp_path / "checkpoint"
     for device in map(torch.device, ("cuda", "cpu", "cuda")):

@@ -180,7 +180,6 @@ def test_a_diverged_training_is_an_error_and_writes_nothing(monkeypatch, tmp_pat
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 def test_a_model_gives_the_same_draws_on_both_devices(model_file):
     on_cpu, on_gpu = (draw(scorefield.load_model(model_file, device), 500, seed=1)[0] for device in ("cpu", "cuda"))
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)

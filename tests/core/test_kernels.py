@@ -13,6 +13,7 @@ import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from scipy import stats
 
 from scorefield import Theory, kernels
 from scorefield.kernels import compiling
@@ -21,7 +22,9 @@ from scorefield.kernels.butterflies import Butterflies
 from scorefield.kernels.clusters import flip_clusters
 from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.flows import carry, carry_with_score
+from scorefield.kernels.noise import normal_noise, random_words
 from scorefield.kernels.sines import sines_and_cosines
+from scorefield.lattice import Lattice
 from scorefield.parts.ode import ADAMS_MOULTON
 from scorefield.parts.schedules import SCHEDULES
 from tests.core.test_flow import random_diffusion
@@ -56,7 +59,28 @@ def clusters(shape, count, scale):
     return fields, 0.3 * fields[: len(fields) * (count % 2)], neighbours, 2**scale, np.random.default_rng(count)
 
 
-ARGUMENTS = {sines_and_cosines: phases, carry: flow_and_modes, carry_with_score: with_score, flip_clusters: clusters}
+def counters(shape, count, scale):
+    start = int(2 ** (34 + 10 * scale))
+    return count**10, start, start + int(np.prod(shape)), torch.device("cpu")
+
+
+ARGUMENTS = {
+    sines_and_cosines: phases,
+    carry: flow_and_modes,
+    carry_with_score: with_score,
+    flip_clusters: clusters,
+    random_words: counters,
+}
+BY_TRITON = (carry, carry_with_score, random_words)
+"""Their last back end is for a GPU."""
+
+
+def for_triton(value, device):
+    """It serves no units of the zero mode."""
+    if isinstance(value, Coefficients):
+        tensors = (*value.tensors[:5], *(each[:, :0] for each in value.tensors[5:]))
+        return Coefficients(Lattice(value.lattice.shape, device), *(each.to(device) for each in tensors))
+    return value.to(device) if isinstance(value, torch.Tensor) else device if isinstance(value, torch.device) else value
 
 
 def in_double(value):
@@ -67,13 +91,31 @@ def in_double(value):
 
 def with_gradients(function, arguments):
     """Its results, or else its first argument; and the gradients of the first result, if it has any."""
-    tensors = [*arguments[0].tensors, arguments[2]] if len(arguments) == 4 else []
+    tensors = (
+        [*arguments[0].tensors, arguments[2]] if isinstance(arguments[0], Coefficients) and len(arguments) == 4 else []
+    )
     for tensor in tensors:
         tensor.requires_grad_()
-    results = function(*arguments) or arguments[:1]
+    results = function(*arguments)
+    results = arguments[:1] if results is None else [results] if isinstance(results, torch.Tensor) else results
     if not tensors:
         return results
-    return *results, *torch.autograd.grad((results[0] * normal(*results[0].shape, seed=2)).sum(), tensors)
+    objective = (results[0] * normal(*results[0].shape, seed=2).to(results[0].device)).sum()
+    return *results, *torch.autograd.grad(objective, [each for each in tensors if each.numel()])
+
+
+def assert_matches_the_reference(kernel, back_end, arguments):
+    precise = [in_double(each) for each in arguments]
+    found, expected = with_gradients(back_end, arguments), with_gradients(kernel.reference, precise)
+    sizes = [each.abs().max() if each.is_floating_point() else 1 for each in expected]
+    if kernel in (carry, carry_with_score):  # the divergence is a sum whose terms may cancel
+        network = precise[0]
+        terms = network.lattice.volume * network.gain.abs().sum(1) + (
+            network.zero_slope * network.zero_amplitude
+        ).abs().sum(1)
+        sizes[len(arguments) - 2] = terms.numpy(force=True) @ np.abs(arguments[1].weights)
+    for ours, theirs, size in zip(found, expected, sizes, strict=True):
+        assert (ours - theirs).abs().max() < 1e-5 * size
 
 
 def test_every_kernel_is_listed_here():
@@ -91,20 +133,35 @@ def test_every_kernel_is_listed_here():
 @example((62, 32), 17, 0.0)
 @example((47, 64), 3, 0.0)
 @example((838,), 20, 0.0)
-def test_every_back_end_matches_the_reference(kernel, shape, count, scale):
-    for serves, back_end in kernel.back_ends:
+def test_every_back_end_for_a_cpu_matches_the_reference(kernel, shape, count, scale):
+    for serves, back_end in kernel.back_ends[: -1 if kernel in BY_TRITON else None]:
         arguments = ARGUMENTS[kernel](shape, count, scale)
-        precise = [in_double(each) for each in arguments]
         assert serves(*arguments)
-        found, expected = with_gradients(back_end, arguments), with_gradients(kernel.reference, precise)
-        sizes = [each.abs().max() for each in expected]
-        if kernel in (carry, carry_with_score):  # the divergence is a sum whose terms may cancel
-            terms = np.prod(shape) * precise[0].gain.abs().sum(1) + (
-                precise[0].zero_slope * precise[0].zero_amplitude
-            ).abs().sum(1)
-            sizes[len(arguments) - 2] = terms.detach().numpy() @ np.abs(arguments[1].weights)
-        for ours, theirs, size in zip(found, expected, sizes, strict=True):
-            assert (ours - theirs).abs().max() < 1e-5 * size
+        assert_matches_the_reference(kernel, back_end, arguments)
+
+
+@pytest.mark.parametrize("kernel", BY_TRITON, ids=lambda kernel: kernel.__name__)
+@pytest.mark.parametrize(
+    ("shape", "count", "scale"), [((5, 6), 10, 0.0), ((3, 2, 4), 7, -2.0), ((521,), 1, 1.0), ((70, 40), 33, 0.5)]
+)
+def test_every_back_end_for_a_gpu_matches_the_reference(kernel, shape, count, scale, device):
+    """Without a GPU they run in Triton's interpreter, which is too slow for the last case."""
+    pytest.importorskip("triton")
+    if device.type == "cpu" and (torch.cuda.is_available() or np.prod(shape) > 1000):
+        pytest.skip("not for the interpreter")
+    serves, back_end = kernel.back_ends[-1]
+    arguments = [for_triton(each, device) for each in ARGUMENTS[kernel](shape, count, scale)]
+    assert bool(serves(*arguments)) == (device.type == "cuda")
+    assert_matches_the_reference(kernel, back_end, arguments)
+
+
+def test_noise_is_standard_normal_and_independent_out_into_its_tails(device):
+    noise = normal_noise(12, 5, 5 + 2**23, device).cpu().double().numpy()
+    edges = np.linspace(-4.5, 4.5, 91)
+    shares = np.diff(stats.norm.cdf([-np.inf, *edges, np.inf]))
+    assert 0.001 < stats.chisquare(np.bincount(np.digitize(noise, edges)), len(noise) * shares).pvalue < 0.999
+    for values in (noise, (noise**2 - 1) / np.sqrt(2)):
+        assert all(abs(values[lag:] @ values[:-lag]) < 4 * np.sqrt(len(noise)) for lag in (1, 2, 3, 4, 8))
 
 
 @given(st.integers(2, 300))

@@ -6,7 +6,6 @@ import signal
 
 import numpy as np
 import pytest
-import torch
 
 from benchmarks.processes import wait_until
 from benchmarks.reference import REFERENCE
@@ -16,7 +15,6 @@ from tests.theories import CRITICAL
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device"),
     pytest.mark.xdist_group("a server for each device"),
 ]
 

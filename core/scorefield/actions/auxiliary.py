@@ -81,7 +81,7 @@ class Auxiliary(Action):
     """The action of y/s, where s is a constant that makes it of order 1."""
 
     theory: Theory
-    is_one_to_one = False
+    is_one_to_one, never_waits = False, True
 
     def __init__(self, theory: Theory, device: torch.device) -> None:
         super().__init__(theory, device)

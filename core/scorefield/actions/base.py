@@ -33,6 +33,8 @@ class Action:
 
     is_one_to_one = True
     """Whether `from_theory` needs no noise, so that a flow has a density in the theory's field."""
+    never_waits = False
+    """Whether the action and its gradient never wait for a GPU or copy to it, so that CUDA graphs may hold them."""
 
     def __init__(self, theory: LatticeTheory, device: torch.device) -> None:
         theory.check_resolvable()

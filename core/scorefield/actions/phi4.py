@@ -25,6 +25,7 @@ class Phi4Action(Action):
     """
 
     theory: Theory
+    never_waits = True
 
     def __init__(self, theory: Theory, device: torch.device) -> None:
         super().__init__(theory, device)

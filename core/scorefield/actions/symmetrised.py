@@ -21,6 +21,7 @@ class Symmetrised(Action):
     def __init__(self, original: Action) -> None:
         self.original, self.theory, self.lattice = original, original.theory, original.lattice
         self.mirror, self._centre, self.is_one_to_one = 0.0, original.mirror, original.is_one_to_one
+        self.never_waits = original.never_waits
 
     def __call__(self, fields: Tensor) -> Tensor:
         return math.log(2) - (-self.original(self._both(fields.double()))).logsumexp(0)

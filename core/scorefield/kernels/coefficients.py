@@ -95,6 +95,12 @@ class Coefficients:
         """The trace of the linear filter, (T,) in float64."""
         return (self.filter_linear.detach().double() * self.lattice.shell_sizes).sum(-1)
 
+    @property
+    def divergence_at_rest(self) -> Tensor:
+        """∇·N at z = 0, (T,) in float64. What a field adds to it is small enough to be summed in float32."""
+        of_zero_mode = (self.zero_slope.detach().double() * self.zero_amplitude.detach()).sum(-1)
+        return self.lattice.volume * self.gain.sum(-1) + self.linear_divergence + of_zero_mode
+
     @cached_property
     def _filters(self) -> list[Tensor]:
         """The three filters on each mode. The gradient of each form is deterministic on one kind of device only."""

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.compiling import compiled, entry_point
 from scorefield.kernels.hartley import plan_for
-from scorefield.kernels.network_loop import GRADIENTS, PULL_BACK, VALUE, Arrays, Layout, Loop, evaluate
-from scorefield.kernels.tableau import Tableau
+from scorefield.kernels.network_loop import Arrays, Layout, Loop, evaluate
+from scorefield.kernels.tableau import GRADIENTS, PULL_BACK, VALUE, Tableau
 from scorefield.kernels.vectors import LANES, WIDE, Memory, aligned_zeros, load, store
 from scorefield.runtime import batches_at_once, map_batches
 
 _START, _CHANGE, _POINT, _SLOPES = range(4)
 """The pairs of blocks that a flow keeps: each has the points, and then the covectors. The latest slopes take turns."""
-_NO_PATH = np.empty((0, 0, 0), np.float32)
 
 
 class CompiledFlow:
-    """Takes arrays (sides, N, V) of points and perhaps of covectors. A block's numbers depend on no other block."""
+    """A `FastFlow` that takes the fields in blocks of LANES. A block's numbers depend on no other block."""
 
     def __init__(self, coefficients: Coefficients, tableau: Tableau) -> None:
         plan = plan_for((lattice := coefficients.lattice).shape, lattice.device)
@@ -32,38 +32,32 @@ class CompiledFlow:
         shell = np.zeros(plan.sites[-1] + 1, np.int64)
         shell[plan.sites] = lattice.shell.flatten().numpy()
         self._loop = Loop(network, coefficients.gain.float().numpy(), shell, plan, layout)
-        of_zero_mode = (coefficients.zero_slope.detach().double() * coefficients.zero_amplitude.detach()).sum(-1)
-        at_rest = lattice.volume * coefficients.gain.sum(-1) + coefficients.linear_divergence + of_zero_mode
-        self._integral_at_rest = float(at_rest.numpy() @ tableau.weights)
+        self._integral_at_rest = float(coefficients.divergence_at_rest.numpy() @ tableau.weights)
 
-    def empty_path(self, count: int) -> Memory:
-        """Room for the points of so many fields at every stage."""
-        return np.empty((-(-count // LANES), len(self._tableau.weights), self._loop.layout.size), np.float32)
+    def forward(self, start: Tensor) -> tuple[Tensor, Tensor]:
+        task, rows, count = VALUE if len(start) == 1 else PULL_BACK, start.numpy(), start.shape[1]
+        shape = (-(-count // LANES), len(self._tableau.weights), self._loop.plan.size)
+        self._path = np.empty((0, 0, 0) if task == VALUE else shape, np.float32)
+        change, integral = np.empty_like(rows), np.full(count, self._integral_at_rest)
+        self._in_threads(task, rows, change, integral, lambda _: self._loop.network)
+        return torch.from_numpy(change), torch.from_numpy(integral)
 
-    def forward(self, start: Memory, path: Memory = _NO_PATH) -> tuple[Memory, NDArray[np.float64]]:
-        """The change of the points and their scores, and the integral of the divergence, (N,).
+    def backward(self, covectors: Tensor) -> list[Tensor]:
+        start = np.stack([covectors.numpy()] * 2)
+        change, sums = np.empty_like(start), [Arrays(*map(np.zeros_like, self._loop.network)) for _ in self._path]
+        self._in_threads(GRADIENTS, start, change, np.zeros(len(covectors)), sums.__getitem__)
+        gradients = self._on_the_loops_scale([sum(each) for each in zip(*sums, strict=True)])
+        return [torch.from_numpy(each) for each in (change[1], *gradients)]
 
-        If an `empty_path` is given, it is filled.
-        """
-        change, integral = np.empty_like(start), np.full(start.shape[1], self._integral_at_rest)
-        task = VALUE if len(start) == 1 else PULL_BACK
-        self._in_threads(start.shape[1], lambda _: (task, start, change, integral, path, self._loop.network))
-        return change, integral
-
-    def backward(self, covectors: Memory, path: Memory) -> tuple[Memory, Arrays]:
-        """The gradients of covectors·change, for covectors (N, V): in the start, and in the coefficients."""
-        start, sums = np.stack([covectors] * 2), [Arrays(*map(np.zeros_like, self._loop.network)) for _ in path]
-        change, unused = np.empty_like(start), np.zeros(len(covectors))
-        self._in_threads(len(covectors), lambda block: (GRADIENTS, start, change, unused, path, sums[block]))
-        return change[1], self._on_the_loops_scale([sum(each) for each in zip(*sums, strict=True)])
-
-    def _in_threads(self, count: int, arguments: Callable[[int], tuple[Any, ...]]) -> None:
+    def _in_threads(
+        self, task: int, start: Memory, change: Memory, integral: NDArray[np.float64], sums: Callable[[int], Arrays]
+    ) -> None:
         def run(blocks: NDArray[np.intp]) -> None:
             work = aligned_zeros(self._loop.layout.end)
             for block in blocks.tolist():
-                _flow(self._loop, self._tableau, work, block, *arguments(block))
+                _flow(self._loop, table, work, block, task, start, change, integral, self._path, sums(block))
 
-        blocks, cpu = np.arange(-(-count // LANES)), torch.device("cpu")
+        table, blocks, cpu = self._tableau.factors(task), np.arange(-(-len(integral) // LANES)), torch.device("cpu")
         map_batches(run, np.array_split(blocks, min(len(blocks), batches_at_once(cpu))), cpu)
 
     def _on_the_loops_scale(self, arrays: list[Any]) -> Arrays:
@@ -73,7 +67,7 @@ class CompiledFlow:
 @entry_point
 def _flow(
     loop: Loop,
-    tableau: Tableau,
+    table: NDArray[np.float64],
     work: Memory,
     block: int,
     task: int,
@@ -83,9 +77,9 @@ def _flow(
     path: Memory,
     gradients: Arrays,
 ) -> None:
-    """One block of fields through all stages. Backwards, the covectors follow the transpose of the tableau."""
-    (weights, recent), size, places = tableau, loop.layout.size, loop.plan.sites
-    (stages, memory), (sides, count, volume) = recent.shape, start.shape
+    """One block of fields through all stages. The `table` holds the tableau's `factors`."""
+    size, places, (sides, count, volume) = loop.layout.size, loop.plan.sites, start.shape
+    stages, memory = len(table), table.shape[1] - 2
     rows, divergence = range(block * LANES, min(count, (block + 1) * LANES)), np.empty(LANES)
     blocks, factors = np.empty(_POINT + memory, np.int64), np.empty(_POINT + memory, np.float32)
 
@@ -103,10 +97,10 @@ def _flow(
         for side in range(task == GRADIENTS, sides):
             sign = -1 if side and task == PULL_BACK else 1  # a score moves against its pull-back
             blocks[0], blocks[1] = (2 * _START + side) * size, (2 * _CHANGE + side) * size
-            factors[0] = factors[1] = weights[stage] if task == GRADIENTS else 1
+            factors[0] = factors[1] = table[step, 0]
             for age in range(known):
                 blocks[2 + age] = (2 * (_SLOPES + (step - 1 - age) % memory) + side) * size
-                factors[2 + age] = recent[stage + 1 + age, age] if task == GRADIENTS else sign * recent[stage, age]
+                factors[2 + age] = sign * table[step, 2 + age]
             _combine(work, point + side * size, blocks, factors, 2 + known, size)
         for at in range(0, size if len(path) else 0, LANES):
             if task == GRADIENTS:
@@ -116,10 +110,10 @@ def _flow(
         evaluate(loop, stage, task, work, point, slope, divergence, gradients)
         for side in range(task == GRADIENTS, sides):
             blocks[0], blocks[1], factors[0] = (2 * _CHANGE + side) * size, slope + side * size, 1
-            factors[1] = 1 if task == GRADIENTS else -weights[stage] if side else weights[stage]
+            factors[1] = -table[step, 1] if side and task == PULL_BACK else table[step, 1]
             _combine(work, blocks[0], blocks, factors, 2, size)
         for row in rows:
-            integral[row] += weights[stage] * divergence[row % LANES]
+            integral[row] += table[step, 1] * divergence[row % LANES]
 
     for side in range(sides):
         for site in range(volume):

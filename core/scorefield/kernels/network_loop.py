@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from scorefield.kernels.compiling import compiled, inlined
 from scorefield.kernels.hartley import Plan, transform
 from scorefield.kernels.sines import sine_and_cosine
+from scorefield.kernels.tableau import GRADIENTS, PULL_BACK, VALUE
 from scorefield.kernels.vectors import LANES, WIDE, Memory, Vector, load, quarters, store, total, zeros
 
-VALUE, PULL_BACK, GRADIENTS = range(3)
-"""What `evaluate` gives: N and ∇·N; those and the gradient in z of covector·N + ∇·N; or all gradients of covector·N."""
 _SUMMED_IN_SINGLE = 32 * WIDE
 """How much of a block adds to the divergence before that goes on in float64."""
 

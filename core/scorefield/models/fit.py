@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from scorefield.actions.base import Action
 from scorefield.errors import NumericalError
+from scorefield.kernels.graphs import Replay
 from scorefield.models.learning_rate import RateSchedule
 from scorefield.runtime import State
 
@@ -19,7 +21,8 @@ class Fit(ABC):
         learned: The updates that the weights have had, which leaves out those that were undone.
     """
 
-    def __init__(self, optimizer: torch.optim.Optimizer, rate_schedule: RateSchedule, device: torch.device) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, rate_schedule: RateSchedule, action: Action) -> None:
+        self._replay, device = Replay(action.never_waits), action.lattice.device
         self.rate_schedule, self.ess, self.ess_draws, self.loss = rate_schedule, 0.0, 0, torch.zeros((), device=device)
         self.learned = 0
         self._optimizer = optimizer
@@ -67,12 +70,18 @@ class Fit(ABC):
         self.rate_schedule.setbacks += 1
         self.restore(state | {"rate_schedule": self.state()["rate_schedule"]})
 
-    def _descend(self, objective: Tensor) -> None:
-        self._optimizer.zero_grad()
-        objective.backward()
-        norm = nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
-        if not (objective + self.loss + norm).isfinite():
+    def _gradients(self, objective: Tensor) -> list[Tensor]:
+        """The objective, and then its gradients in all parameters as one vector, as `_descend` takes them."""
+        gradients = torch.autograd.grad(objective, self._parameters, materialize_grads=True)
+        return [objective.detach(), torch.cat([each.flatten() for each in gradients])]
+
+    def _descend(self, objective: Tensor, gradient: Tensor) -> None:
+        """Take one step, with the gradient cut to a length of 1."""
+        if not (objective + self.loss + (norm := gradient.norm())).isfinite():
             raise NumericalError("the loss or its gradient is not finite")
+        parts = (gradient / norm.clamp(min=1)).split([each.numel() for each in self._parameters])
+        for parameter, part in zip(self._parameters, parts, strict=True):
+            parameter.grad = part.view_as(parameter)
         for group in self._optimizer.param_groups:
             group["lr"] = self.rate_schedule.learning_rate * group.get("share", 1)
         self._optimizer.step()

@@ -99,7 +99,7 @@ class ScoreMatching(Fit):
         self._learner = copy.deepcopy(model, {id(action): action, id(action.lattice): action.lattice})
         self._learner.network.requires_grad_(True)
         optimizer = torch.optim.Adam(self._learner.network.parameters(), betas=(0.9, 0.99), fused=True)
-        super().__init__(optimizer, rate_schedule, action.lattice.device)
+        super().__init__(optimizer, rate_schedule, action)
 
         volume, self.pairs = settings.theory.volume, _pairs(settings, settings.batch_size)
         self.sites_per_update = 2 * self.pairs * _NOISE_LEVELS * volume
@@ -113,16 +113,13 @@ class ScoreMatching(Fit):
         """Fill a new buffer first, if one is due."""
         if self.learned % self._settings.updates_per_round == 0:
             self._start_round()
-        modes, gradient = self._buffer
-        rows = torch.randint(len(modes), (_NOISE_LEVELS, self.pairs), generator=self._generator, device=modes.device)
-        loss = score_loss(self._learner, self._settings, modes[rows], gradient[rows], self._fisher, self._generator)
-        self._descend(loss)
+        loss, gradient = self._replay(self._loss_and_gradient, *self._buffer, self._fisher, self._generator)
+        self._descend(loss, gradient)
 
         share = max(self._settings.averaging, 1 / self.learned)
         with torch.no_grad():
             self.loss.lerp_(loss, share)
-            for average, latest in zip(self._model.network.parameters(), self._parameters, strict=True):
-                average.lerp_(latest, share)
+            torch._foreach_lerp_(list(self._model.network.parameters()), self._parameters, share)
 
     @property
     def modes(self) -> Tensor:
@@ -140,6 +137,14 @@ class ScoreMatching(Fit):
         self._learner.network.load_state_dict(state["learner"])
         buffer, self._fisher, self.seconds_per_draw = state["round"]
         self._buffer = Buffer(*buffer)
+
+    def _loss_and_gradient(
+        self, modes: Tensor, gradient: Tensor, fisher: Tensor, generator: torch.Generator
+    ) -> list[Tensor]:
+        rows = torch.randint(len(modes), (_NOISE_LEVELS, self.pairs), generator=generator, device=modes.device)
+        return self._gradients(
+            score_loss(self._learner, self._settings, modes[rows], gradient[rows], fisher, generator)
+        )
 
     def _start_round(self) -> None:
         lattice = self._action.lattice

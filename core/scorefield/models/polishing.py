@@ -23,7 +23,7 @@ from torch.func import functional_call
 
 from scorefield.analysis.weights import effective_share
 from scorefield.errors import NumericalError
-from scorefield.kernels.flows import carry_with_score, fields_at_once
+from scorefield.kernels.flows import carry_with_score, fields_at_once, has_fast_flow
 from scorefield.kernels.tableau import Tableau
 from scorefield.memory import available_bytes
 from scorefield.models.cost import update_seconds
@@ -115,6 +115,7 @@ class Polishing(Fit):
         self._model, self._flow, self._generator, volume = model, model.flow, generator, settings.theory.volume
         self._lattice = lattice = model.action.lattice
         self._actions = [model.action_at(each) for each in model.couplings(_POINTS_OF_A_RANGE)] or [model.action]
+        self._bases = [model.span.basis(each.theory.coupling_value) for each in self._actions] if model.span else []
 
         def rate(completed: int) -> float:
             slowing = math.sqrt(min(volume, _SITES_AT_ONE_RATE) / _SITES_AT_FULL_RATE)
@@ -124,7 +125,7 @@ class Polishing(Fit):
         cap, sufficient = (_OPEN_CAP, math.inf) if is_open else (polishing_cap(settings), _SUFFICIENT_ESS)
         rate_schedule = RateSchedule(rate, updates, settings.max_seconds, cap, sufficient, ramp=_RAMP_UPDATES)
         self._most_effort = 1 if is_open else cap / _DEFAULT_UPDATES[0]
-        super().__init__(_soap(_groups(model)), rate_schedule, lattice.device)
+        super().__init__(_soap(_groups(model)), rate_schedule, model.action)
 
         self._draws, self.steps = _draws_per_update(lattice.shape, lattice.device), _FEWEST_STEPS
         self._highest_steps, self._steps_taken = self.steps, 0
@@ -140,17 +141,11 @@ class Polishing(Fit):
             zero_modes[1::2] = zero_modes[:-1:2]
         if self.learned % _UPDATES_BETWEEN_CHECKS == 0:
             self.adapt_steps(noise)
-        end, force, log_weights = self.follow(noise, self.steps)
+        largest = _LARGEST_FORCE * self.loss if self.learned else torch.full_like(self.loss, math.inf)
+        loss, log_weights, *slope = self._replay(self._assess, noise, largest, self.steps, self._point, bool(is_paired))
         self._steps_taken += self.steps
-        squares = force.square().sum(1)
-        if self.learned:
-            kept = (_LARGEST_FORCE * self.loss / squares).clamp(max=1)
-            force, squares = force * kept.sqrt()[:, None], squares * kept
-        self.loss.lerp_(squares.mean(), max(_LOSS_SHARE, 1 / (1 + self.learned)))
-        objective = (end * force).sum() / self._draws
-        if is_paired:
-            objective += _parted_pairs(end[:, 0])
-        self._descend(objective)
+        self.loss.lerp_(loss, max(_LOSS_SHARE, 1 / (1 + self.learned)))
+        self._descend(*slope)
 
         if self._model.span:  # each coupling has its own Z
             log_weights -= log_weights.mean()
@@ -170,12 +165,14 @@ class Polishing(Fit):
         if not self._model.span:
             self._model.prior.become(TwoHumps(*self._flow.start.shape[:2].detach()))
 
-    def follow(self, noise: Tensor, steps: int) -> _Followed:
-        """Carry standard normal modes (N, *shape) through all levels, with their score and their density."""
+    def follow(self, noise: Tensor, steps: int, point: int = 0) -> _Followed:
+        """Carry standard normal modes (N, *shape) through all levels, with their score and their density.
+
+        A model of a range is taken at that one of its points.
+        """
         flow, span = self._flow, self._model.span
         sigmas, tableaus = zip(*(self._grid(round(level.pace * steps)) for level in flow.levels), strict=True)
-        action = self._actions[int(self.learned * _GOLDEN % 1 * len(self._actions))]
-        weights = span.weights(flow, action.theory.coupling_value) if span else None
+        action, weights = self._actions[point], span.weights(flow, self._bases[point]) if span else None
         unfolded: Unfolded = functional_call(flow, weights, (sigmas,)) if weights else flow(sigmas)
         humps, widths, noise = TwoHumps(*unfolded.humps), unfolded.widths.flatten(), noise.flatten(1)
 
@@ -213,7 +210,7 @@ class Polishing(Fit):
 
         In the second half the steps stay within those of the first, so that its time can be foreseen.
         """
-        force, finer = (self.follow(noise, steps).force for steps in (self.steps, 2 * self.steps))
+        force, finer = (self.follow(noise, steps, self._point).force for steps in (self.steps, 2 * self.steps))
         error = float(((force - finer).square().sum(1) / finer.square().sum(1)).nan_to_num(1, 1).quantile(0.5))
         if error > _FORCE_ERRORS[1]:
             most = self._highest_steps if self.rate_schedule.is_past_half_way else self._most_steps
@@ -230,6 +227,20 @@ class Polishing(Fit):
         """Do most of the work of an update at the usual steps, and learn nothing."""
         self.follow(self._noise(), _USUAL_STEPS).end.sum().backward()
         self.loss.item()  # which waits for a device
+
+    @property
+    def _point(self) -> int:
+        return int(self.learned * _GOLDEN % 1 * len(self._actions))
+
+    def _assess(self, noise: Tensor, largest: Tensor, steps: int, point: int, is_paired: bool) -> list[Tensor]:
+        """The loss, the log-weights and the `_gradients` of one batch. No squared force counts for over `largest`."""
+        end, force, log_weights = self.follow(noise, steps, point)
+        squares = force.square().sum(1)
+        kept = (largest / squares).clamp(max=1)
+        objective = (end * force * kept.sqrt()[:, None]).sum() / len(noise)
+        if is_paired:
+            objective = objective + _parted_pairs(end[:, 0])
+        return [(squares * kept).mean(), log_weights, *self._gradients(objective)]
 
     def _noise(self) -> Tensor:
         return torch.randn((self._draws, *self._lattice.shape), generator=self._generator, device=self._lattice.device)
@@ -258,7 +269,7 @@ def _parted_pairs(ends: Tensor) -> Tensor:
 def polishing_bytes(settings: TrainSettings, device: torch.device) -> int:
     """About the peak memory of an update. torch keeps every step's activations and filters, and the loop its points."""
     volume, channels, shape = settings.theory.volume, level_sizes(settings).channels, settings.theory.shape
-    per_draw = 8 + channels if fields_at_once(shape, device) > 1 else 150 + 8 * channels
+    per_draw = 8 + channels if has_fast_flow(shape, device) else 150 + 8 * channels
     return volume * (2 * _FEWEST_STEPS + 1) * (_draws_per_update(shape, device) * per_draw + 20 * channels)
 
 

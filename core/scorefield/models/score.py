@@ -98,7 +98,7 @@ class Diffusion(nn.Module):
         copy_parameters(self.network, model.requires_grad_(False).network)
         model.prior.load_state_dict(self.prior.state_dict())
         if self.flow and self.span and model.flow:
-            model.flow.load_state_dict(self.flow.state_dict() | self.span.weights(self.flow, coupling))
+            model.flow.load_state_dict(self.flow.state_dict() | self.span.weights(self.flow, self.span.basis(coupling)))
             model.prior.become(TwoHumps(*model.flow.start.shape[:2]))
         return model
 

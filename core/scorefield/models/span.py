@@ -29,9 +29,9 @@ class Span(nn.Module):
         basis: Tensor = self.shifts[0].new_tensor(terms)
         return basis
 
-    def weights(self, flow: Levels, coupling: float) -> dict[str, Tensor]:
-        """The parameters of the flow at that coupling, by their names."""
-        basis, parts = self.basis(coupling), zip(self._names, flow.parameters(), self.shifts, strict=True)
+    def weights(self, flow: Levels, basis: Tensor) -> dict[str, Tensor]:
+        """The parameters of the flow at the coupling that has this `basis`, by their names."""
+        parts = zip(self._names, flow.parameters(), self.shifts, strict=True)
         return {name: own + (basis @ shift.flatten(1)).view_as(own) for name, own, shift in parts}
 
     def shift_of(self, flow: Levels, parameter: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ def weighted_candidates(
 ) -> tuple[Tensor, Tensor]:
     """The means of ∂S/∂φ and ε over K candidates φ = x − σε, with self-normalised weights e^(−S), as in iDEM."""
     lattice, centres = action.lattice, action.lattice.transform(noised)
-    means, log_total = noised.new_zeros((2, *noised.shape)), torch.tensor(-math.inf, device=noised.device)
+    means, log_total = noised.new_zeros((2, *noised.shape)), noised.new_full((), -math.inf)
     at_once = max(1, _CANDIDATE_SITES // noised.numel())
     for start in range(0, count, at_once):
         shape = (min(at_once, count - start), *noised.shape)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from scorefield.ensemble import Batch
+from scorefield.kernels.noise import normal_noise
 from scorefield.runtime import State, batches_at_once, derive_seed, full_precision, map_batches
 from scorefield.samplers.batches import weighted_batch
 from scorefield.samplers.proposal import Proposal
@@ -14,21 +15,23 @@ from scorefield.specs.records import EnsembleHeader
 from scorefield.specs.results import Progress
 from scorefield.specs.settings import Sized
 
-_NUMBERS_PER_BLOCK = 2**14
 
-
-def noise_for(name: str, seed: int, start: int, stop: int, purpose: str, shape: tuple[int, ...]) -> torch.Tensor:
+def noise_for(
+    name: str,
+    seed: int,
+    start: int,
+    stop: int,
+    purpose: str,
+    shape: tuple[int, ...],
+    device: torch.device | str = "cpu",
+) -> torch.Tensor:
     """Standard normal noise (stop − start, *shape) for those draws from the proposal of that name.
 
-    Each fixed block of draws has a generator of its own, so that a draw's noise depends on the proposal, the seed and
-    its index, and not on the batch, the device or the length of the run.
+    A draw's noise depends on the proposal, the seed and its index, and not on the batch, the device or the length of
+    the run.
     """
-    key, size = derive_seed(derive_seed(seed, name), purpose), max(1, _NUMBERS_PER_BLOCK // math.prod(shape))
-    blocks = [
-        np.random.default_rng([key, block]).standard_normal((size, *shape), dtype=np.float32)
-        for block in range(start // size, (stop - 1) // size + 1)
-    ]
-    return torch.from_numpy(np.concatenate(blocks)[start % size :][: stop - start])
+    key, size = derive_seed(derive_seed(seed, name), purpose), math.prod(shape)
+    return normal_noise(key, start * size, stop * size, torch.device(device)).view(stop - start, *shape)
 
 
 class DrawRun:
@@ -53,7 +56,8 @@ class DrawRun:
         starts = range(self._stored, stop := min(self._stored + size * batches_at_once(device), self.samples), size)
         self._proposal.prepare()
         parts = map_batches(lambda start: self._draw(start, min(start + size, stop)), starts, device)
-        batch = Batch(np.concatenate([part.fields for part in parts]), np.concatenate([part.summary for part in parts]))
+        columns = ([part.fields for part in parts], [part.summary for part in parts])
+        batch = Batch(*map(np.concatenate, columns)) if len(parts) > 1 else parts[0]
         self._stored = stop
         self._seconds += time.perf_counter() - started
         return batch
@@ -74,6 +78,6 @@ class DrawRun:
 
     def _draw(self, start: int, stop: int) -> Batch:
         def noise(purpose: str, shape: tuple[int, ...]) -> torch.Tensor:
-            return noise_for(self._proposal.name, self._seed, start, stop, purpose, shape).to(self._proposal.device)
+            return noise_for(self._proposal.name, self._seed, start, stop, purpose, shape, self._proposal.device)
 
         return weighted_batch(self.theory, *self._proposal.draw_with_controls(noise))

@@ -1,13 +1,14 @@
 """One HMC transition of a batch of chains."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from scorefield.actions.base import Action
+from scorefield.kernels.graphs import Replay
 from scorefield.runtime import map_batches, threads_for
 from scorefield.samplers.hmc.integrator import Integrator, PhasePoint
 
@@ -59,6 +60,7 @@ class Transition:
     """Whether the action's cluster move follows too."""
     slack: float = 0.0
     """Share of the kinetic energy that ΔH may reach unpunished. Only 0 is exact; warm-up starts with more."""
+    replay: Replay = field(default_factory=Replay)
 
     def __call__(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
         """Advance all chains. `jitter` is uniform in [0, 1); it comes from the host, so that a GPU never waits.
@@ -86,7 +88,12 @@ class Transition:
     def _advance(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
         action = self.action
         if self.length:
-            chains, outcome = self._trajectory(chains, jitter, generator)
+            length = min(self.length * (0.5 + jitter), MAX_STEPS * self.step_size)
+            steps = math.ceil(length / self.step_size)
+            mass = self.mass * (steps / length) ** 2
+            arguments = (action, self.integrator, self.slack, steps, generator, mass, *chains)
+            ends = self.replay(_trajectory, *arguments) if action.never_waits else _trajectory(*arguments)
+            chains, outcome = Chains(*ends[:3]), Outcome(*ends[3:])
         else:
             outcome = Outcome(torch.ones_like(chains.action), torch.zeros_like(chains.action, dtype=torch.bool))
         if moves := list(filter(None, (*action.moves, action.cluster_move if self.clusters else None))):
@@ -96,40 +103,51 @@ class Transition:
             chains = Chains.at(action, action.lattice.transform(fields))
         return chains, outcome
 
-    def _trajectory(self, chains: Chains, jitter: float, generator: torch.Generator) -> tuple[Chains, Outcome]:
-        lattice, modes = self.action.lattice, chains.modes
-        length = min(self.length * (0.5 + jitter), MAX_STEPS * self.step_size)
-        steps = math.ceil(length / self.step_size)
 
-        noise = torch.randn(modes.shape, generator=generator, device=modes.device, dtype=modes.dtype)
-        start = PhasePoint(modes, noise * self.mass.sqrt(), chains.gradient)
-        end = self.integrator(self.action.mode_gradient, start, self.mass, length / steps, steps)
+def _trajectory(
+    action: Action,
+    integrator: Integrator,
+    slack: float,
+    steps: int,
+    generator: torch.Generator,
+    mass: Tensor,
+    *state: Tensor,
+) -> tuple[Tensor, ...]:
+    """From the fields of `Chains` to those of the next ones and of the `Outcome`, in steps of size 1.
 
-        end_action, end_kinetic = self.action.of_modes(end.position), self._kinetic(end.momentum)
-        energy_change = end_action - chains.action + end_kinetic - self._kinetic(start.momentum)
-        energy_change = (energy_change / (1 + self.slack * end_kinetic)).nan_to_num(nan=math.inf, neginf=math.inf)
-        acceptance = (-energy_change).clamp(max=0).exp()
+    A step of size ε is one of size 1 with the mass over ε², so one CUDA graph serves every size.
+    """
+    lattice, (modes, gradient, actions) = action.lattice, state
+    noise = torch.randn(modes.shape, generator=generator, device=modes.device, dtype=modes.dtype)
+    start = PhasePoint(modes, noise * mass.sqrt(), gradient)
+    end = integrator(action.mode_gradient, start, mass, 1.0, steps)
 
-        uniform, coin = torch.rand((2, len(modes)), generator=generator, device=modes.device, dtype=torch.float64)
-        accepted = uniform < acceptance
-        following = self._reflect(
-            torch.where(lattice.spread(accepted), end.position, modes),
-            torch.where(lattice.spread(accepted), end.gradient, chains.gradient),
-            torch.where(accepted, end_action, chains.action),
-            coin,
-        )
-        return following, Outcome(acceptance, energy_change > DIVERGENT_ENERGY)
+    end_action, end_kinetic = action.of_modes(end.position), _kinetic(end.momentum, mass)
+    energy_change = end_action - actions + end_kinetic - _kinetic(start.momentum, mass)
+    energy_change = (energy_change / (1 + slack * end_kinetic)).nan_to_num(nan=math.inf, neginf=math.inf)
+    acceptance = (-energy_change).clamp(max=0).exp()
 
-    def _reflect(self, modes: Tensor, gradient: Tensor, actions: Tensor, coin: Tensor) -> Chains:
-        """The first two arguments may be changed in place. `coin` is uniform in [0, 1)."""
-        action, spread = self.action, self.action.lattice.spread
-        if action.theory.is_symmetric:
-            sign = spread(torch.where(coin < 0.5, -1, 1).to(modes.dtype))
-            return Chains(modes.mul_(sign), gradient.mul_(sign), actions)
-        image = action.shifted(-modes, 2 * action.theory.mirror)
-        reflected = coin < torch.sigmoid(actions - (image_actions := action.of_modes(image)))
-        modes = torch.where(spread(reflected), image, modes)
-        return Chains(modes, action.mode_gradient(modes), torch.where(reflected, image_actions, actions))
+    uniform, coin = torch.rand((2, len(modes)), generator=generator, device=modes.device, dtype=torch.float64)
+    accepted = uniform < acceptance
+    following = Chains(
+        torch.where(lattice.spread(accepted), end.position, modes),
+        torch.where(lattice.spread(accepted), end.gradient, gradient),
+        torch.where(accepted, end_action, actions),
+    )
+    return *_reflect(action, following, coin), acceptance, energy_change > DIVERGENT_ENERGY
 
-    def _kinetic(self, momentum: Tensor) -> Tensor:
-        return momentum.double().square_().flatten(1) @ (0.5 / self.mass.double().flatten())
+
+def _reflect(action: Action, chains: Chains, coin: Tensor) -> Chains:
+    """The chains may be changed in place. `coin` is uniform in [0, 1)."""
+    (modes, gradient, actions), spread = chains, action.lattice.spread
+    if action.theory.is_symmetric:
+        sign = spread(torch.where(coin < 0.5, -1, 1).to(modes.dtype))
+        return Chains(modes.mul_(sign), gradient.mul_(sign), actions)
+    image = action.shifted(-modes, 2 * action.theory.mirror)
+    reflected = coin < torch.sigmoid(actions - (image_actions := action.of_modes(image)))
+    modes = torch.where(spread(reflected), image, modes)
+    return Chains(modes, action.mode_gradient(modes), torch.where(reflected, image_actions, actions))
+
+
+def _kinetic(momentum: Tensor, mass: Tensor) -> Tensor:
+    return momentum.double().square_().flatten(1) @ (0.5 / mass.double().flatten())

@@ -1,0 +1,93 @@
+"""CUDA graphs. A GPU runs a small operation in a fifth of the time that Python takes to launch it."""
+
+import gc
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from scorefield.kernels.on_gpu import passes
+
+_CALLS_BEFORE_RECORDING = 2
+"""The first fills any caches. A record costs several calls, and does not pay for arguments that seldom return."""
+_MOST_GRAPHS = 128
+
+
+class _Graph(NamedTuple):
+    record: torch.cuda.CUDAGraph
+    results: Sequence[Tensor]
+
+    def replay(self) -> list[Tensor]:
+        """Copies, since all graphs of a `Replay` work in the same memory."""
+        self.record.replay()
+        return [each.clone() for each in self.results]
+
+
+class Replay:
+    """Calls a function that gives tensors. On a GPU, one that keeps returning is recorded, checked and replayed.
+
+    The function must never wait for the device or copy from the host, and must leave its arguments as they are. Its
+    results may depend only on those, and on tensors that are never replaced, such as a network's parameters. Arguments
+    that are not tensors must be hashable, and each set of them has its own graph. Generators move on as in a call.
+    """
+
+    def __init__(self, is_allowed: bool = True) -> None:
+        self._is_allowed, self._calls = is_allowed, Counter[Hashable]()
+        self._graphs: dict[Hashable, _Graph] = {}
+        self._inputs: dict[Hashable, Tensor] = {}
+
+    def __call__(self, function: Callable[..., Sequence[Tensor]], *arguments: Any) -> Sequence[Tensor]:
+        device = next(each.device for each in arguments if isinstance(each, Tensor))
+        if device.type != "cuda" or not self._is_allowed:
+            return function(*arguments)
+        key = (function, *((each.shape, each.dtype) if isinstance(each, Tensor) else each for each in arguments))
+        self._calls[key] += 1
+        if key not in self._graphs and (
+            self._calls[key] <= _CALLS_BEFORE_RECORDING or len(self._graphs) >= _MOST_GRAPHS
+        ):
+            return function(*arguments)
+        with torch.cuda.device(device):
+            placed = [self._place(number, each) for number, each in enumerate(arguments)]
+            return graph.replay() if (graph := self._graphs.get(key)) else self._record(key, function, placed)
+
+    def _place(self, number: int, argument: Any) -> Any:
+        """Copy a tensor to where the graphs read it."""
+        if not isinstance(argument, Tensor):
+            return argument
+        if (key := (number, argument.shape, argument.dtype)) not in self._inputs:
+            self._inputs[key] = argument.new_empty(argument.shape)
+        return self._inputs[key].copy_(argument)
+
+    def _record(
+        self, key: Hashable, function: Callable[..., Sequence[Tensor]], arguments: list[Any]
+    ) -> Sequence[Tensor]:
+        """Give the results of a plain call, and keep the graph if its first replay gives the same."""
+        generators = {each: each.get_state() for each in arguments if isinstance(each, torch.Generator)}
+        stream, record = _recording_stream(torch.cuda.current_device()), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):  # libraries set each stream up at its first use, which cannot be recorded
+            expected = function(*arguments)
+        torch.cuda.current_stream().wait_stream(stream)
+
+        for generator, state in generators.items():
+            generator.set_state(state)
+            record.register_generator_state(generator)
+        pool, collects = next((each.record.pool() for each in self._graphs.values()), None), gc.isenabled()
+        gc.disable()  # the end of an old graph would spoil the record
+        try:
+            with torch.cuda.graph(record, pool, stream, capture_error_mode="thread_local"):
+                graph = _Graph(record, function(*arguments))
+        finally:
+            if collects:
+                gc.enable()
+        self._is_allowed = passes("A CUDA graph", lambda: zip(graph.replay(), expected, strict=True))
+        self._graphs[key] = graph
+        return expected
+
+
+@cache
+def _recording_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
