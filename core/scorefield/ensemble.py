@@ -75,6 +75,12 @@ class Batch:
     summary: Records
     """The `log_weight`, `chain` and measurements of each, (N,)."""
 
+    @classmethod
+    def joined(cls, parts: list["Batch"]) -> "Batch":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(np.concatenate([each.fields for each in parts]), np.concatenate([each.summary for each in parts]))
+
     def __len__(self) -> int:
         return len(self.fields)
 

@@ -32,7 +32,8 @@ def describe_invalid(errors: Iterable[Mapping[str, Any]]) -> str:
 
 def describe_out_of_memory(error: Exception) -> str | None:
     """The cause in a user's words, if memory has run out. torch says so by a RuntimeError, on any device."""
-    from_torch = isinstance(error, RuntimeError) and re.search("can't allocate memory|out of memory", str(error))
+    signs = "can't allocate memory|out of memory|CU[A-Z_]+_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY"
+    from_torch = isinstance(error, RuntimeError) and re.search(signs, str(error))
     if not (from_torch or isinstance(error, MemoryError)):
         return None
     return f"out of memory: use a smaller lattice or fewer chains ({str(error) or 'no detail'})"

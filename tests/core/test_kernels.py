@@ -132,6 +132,8 @@ def test_every_kernel_is_listed_here():
 @example((11, 8, 12), 1, 0.0)
 @example((62, 32), 17, 0.0)
 @example((47, 64), 3, 0.0)
+@example((5, 23, 37), 19, 0.0)
+@example((33, 128), 2, 0.0)
 @example((838,), 20, 0.0)
 def test_every_back_end_for_a_cpu_matches_the_reference(kernel, shape, count, scale):
     for serves, back_end in kernel.back_ends[: -1 if kernel in BY_TRITON else None]:

@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from scorefield.kernels.butterflies import Whole
 from scorefield.kernels.coefficients import Coefficients
 from scorefield.kernels.compiling import compiled, entry_point
 from scorefield.kernels.hartley import plan_for
-from scorefield.kernels.network_loop import Arrays, Layout, Loop, evaluate
+from scorefield.kernels.network_loop import Arrays, Layout, Loop, gather, site_layer, spread
 from scorefield.kernels.tableau import GRADIENTS, PULL_BACK, VALUE, Tableau
 from scorefield.kernels.vectors import LANES, WIDE, Memory, aligned_zeros, load, store
 from scorefield.runtime import batches_at_once, map_batches
@@ -29,7 +30,7 @@ class CompiledFlow:
         self._tableau, self._root_volume = tableau, np.float32(lattice.volume**0.5)
         network = self._on_the_loops_scale([each.detach().contiguous().numpy() for each in coefficients.tensors])
         layout = Layout.behind(2 * (_SLOPES + tableau.recent.shape[1]), plan, *network.weight_in.shape[1:])
-        shell = np.zeros(plan.sites[-1] + 1, np.int64)
+        shell = np.zeros(plan.size // LANES, np.int64)
         shell[plan.sites] = lattice.shell.flatten().numpy()
         self._loop = Loop(network, coefficients.gain.float().numpy(), shell, plan, layout)
         self._integral_at_rest = float(coefficients.divergence_at_rest.numpy() @ tableau.weights)
@@ -78,9 +79,9 @@ def _flow(
     gradients: Arrays,
 ) -> None:
     """One block of fields through all stages. The `table` holds the tableau's `factors`."""
-    size, places, (sides, count, volume) = loop.layout.size, loop.plan.sites, start.shape
+    size, places, (sides, count, volume) = loop.plan.size, loop.plan.sites, start.shape
     stages, memory = len(table), table.shape[1] - 2
-    rows, divergence = range(block * LANES, min(count, (block + 1) * LANES)), np.empty(LANES)
+    rows, divergence = range(block * LANES, min(count, (block + 1) * LANES)), np.zeros(LANES)
     blocks, factors = np.empty(_POINT + memory, np.int64), np.empty(_POINT + memory, np.float32)
 
     for at in range(2 * _POINT * size):
@@ -90,30 +91,37 @@ def _flow(
             for row in rows:
                 work[side * size + places[site] * LANES + row % LANES] = start[side, row, site]
 
-    point = 2 * _POINT * size
-    for step in range(stages):
-        stage = stages - 1 - step if task == GRADIENTS else step
-        slope, known = 2 * (_SLOPES + step % memory) * size, min(step, memory)
-        for side in range(task == GRADIENTS, sides):
-            sign = -1 if side and task == PULL_BACK else 1  # a score moves against its pull-back
-            blocks[0], blocks[1] = (2 * _START + side) * size, (2 * _CHANGE + side) * size
-            factors[0] = factors[1] = table[step, 0]
-            for age in range(known):
-                blocks[2 + age] = (2 * (_SLOPES + (step - 1 - age) % memory) + side) * size
-                factors[2 + age] = sign * table[step, 2 + age]
-            _combine(work, point + side * size, blocks, factors, 2 + known, size)
-        for at in range(0, size if len(path) else 0, LANES):
-            if task == GRADIENTS:
-                store(work, point + at, load(path, (block * stages + stage) * size + at, LANES))
-            else:
-                store(path, (block * stages + stage) * size + at, load(work, point + at, LANES))
-        evaluate(loop, stage, task, work, point, slope, divergence, gradients)
-        for side in range(task == GRADIENTS, sides):
-            blocks[0], blocks[1], factors[0] = (2 * _CHANGE + side) * size, slope + side * size, 1
-            factors[1] = -table[step, 1] if side and task == PULL_BACK else table[step, 1]
-            _combine(work, blocks[0], blocks, factors, 2, size)
+    point, (stage, direction) = 2 * _POINT * size, (stages - 1, -1) if task == GRADIENTS else (0, 1)
+    for step in range(stages + 1):  # each slab ends one stage and begins the next
+        slope, known = 2 * (_SLOPES + (step - 1) % memory) * size, min(step, memory)
+        for slab in range(len(loop.plan.slabs)):
+            first, stop = loop.plan.slabs[slab, 0], loop.plan.slabs[slab, 1]
+            if step:
+                gather(loop, stage - direction, task, slab, work, point, slope, divergence, gradients)
+            for side in range(task == GRADIENTS, sides):
+                sign = -1 if side and task == PULL_BACK else 1  # a score moves against its pull-back
+                blocks[0] = (2 * _CHANGE + side) * size
+                if step:
+                    blocks[1], factors[0], factors[1] = slope + side * size, 1, sign * table[step - 1, 1]
+                    _combine(work, blocks[0], blocks, factors, 2, first, stop)
+                if step < stages:
+                    blocks[1], factors[0], factors[1] = (2 * _START + side) * size, table[step, 0], table[step, 0]
+                    for age in range(known):
+                        blocks[2 + age] = (2 * (_SLOPES + (step - 1 - age) % memory) + side) * size
+                        factors[2 + age] = sign * table[step, 2 + age]
+                    _combine(work, point + side * size, blocks, factors, 2 + known, first, stop)
+            if step < stages:
+                for at in range(first, stop if len(path) else first, LANES):
+                    if task == GRADIENTS:
+                        store(work, point + at, load(path, (block * stages + stage) * size + at, LANES))
+                    else:
+                        store(path, (block * stages + stage) * size + at, load(work, point + at, LANES))
+                spread(loop, stage, task, slab, work, point)
         for row in rows:
-            integral[row] += table[step, 1] * divergence[row % LANES]
+            integral[row] += table[step - 1, 1] * divergence[row % LANES]
+        if step < stages:
+            site_layer(loop, stage, task, work, divergence, gradients)
+        stage += direction
 
     for side in range(sides):
         for site in range(volume):
@@ -122,9 +130,9 @@ def _flow(
 
 
 @compiled
-def _combine(work: Memory, target: int, blocks: NDArray[np.int64], factors: Memory, count: int, size: int) -> None:
-    """Write a linear combination of the first `count` blocks."""
-    for at in range(0, size, WIDE):
+def _combine(work: Memory, target: int, blocks: Whole, factors: Memory, count: int, start: int, stop: int) -> None:
+    """Write a stretch of a linear combination of the first `count` blocks."""
+    for at in range(start, stop, WIDE):
         combined = factors[0] * load(work, blocks[0] + at, WIDE)
         for term in range(1, count):
             combined += factors[term] * load(work, blocks[term] + at, WIDE)

@@ -2,8 +2,9 @@
 
 import gc
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -51,7 +52,10 @@ class Replay:
             return function(*arguments)
         with torch.cuda.device(device):
             placed = [self._place(number, each) for number, each in enumerate(arguments)]
-            return graph.replay() if (graph := self._graphs.get(key)) else self._record(key, function, placed)
+            if graph := self._graphs.get(key):
+                return graph.replay()
+            generators = [each for each in arguments if isinstance(each, torch.Generator)]
+            return self._record(key, partial(function, *placed), generators)
 
     def _place(self, number: int, argument: Any) -> Any:
         """Copy a tensor to where the graphs read it."""
@@ -62,30 +66,40 @@ class Replay:
         return self._inputs[key].copy_(argument)
 
     def _record(
-        self, key: Hashable, function: Callable[..., Sequence[Tensor]], arguments: list[Any]
+        self, key: Hashable, call: Callable[[], Sequence[Tensor]], generators: list[torch.Generator]
     ) -> Sequence[Tensor]:
         """Give the results of a plain call, and keep the graph if its first replay gives the same."""
-        generators = {each: each.get_state() for each in arguments if isinstance(each, torch.Generator)}
-        stream, record = _recording_stream(torch.cuda.current_device()), torch.cuda.CUDAGraph()
+        stream, before = _recording_stream(torch.cuda.current_device()), [each.get_state() for each in generators]
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):  # libraries set each stream up at its first use, which cannot be recorded
-            expected = function(*arguments)
+            expected = call()
         torch.cuda.current_stream().wait_stream(stream)
+        after = [each.get_state() for each in generators]
 
-        for generator, state in generators.items():
+        def first_replay() -> Iterable[tuple[Tensor, Tensor]]:
+            record, pool = torch.cuda.CUDAGraph(), next((each.record.pool() for each in self._graphs.values()), None)
+            for generator, state in zip(generators, before, strict=True):
+                record.register_generator_state(generator.set_state(state))
+            with _no_collection(), torch.cuda.graph(record, pool, stream, capture_error_mode="thread_local"):
+                self._graphs[key] = _Graph(record, call())
+            return zip(self._graphs[key].replay(), expected, strict=True)
+
+        self._is_allowed = passes("A CUDA graph", first_replay)
+        for generator, state in zip(generators, after, strict=True):
             generator.set_state(state)
-            record.register_generator_state(generator)
-        pool, collects = next((each.record.pool() for each in self._graphs.values()), None), gc.isenabled()
-        gc.disable()  # the end of an old graph would spoil the record
-        try:
-            with torch.cuda.graph(record, pool, stream, capture_error_mode="thread_local"):
-                graph = _Graph(record, function(*arguments))
-        finally:
-            if collects:
-                gc.enable()
-        self._is_allowed = passes("A CUDA graph", lambda: zip(graph.replay(), expected, strict=True))
-        self._graphs[key] = graph
         return expected
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """The end of an old graph would spoil the record of a new one."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
 
 
 @cache

@@ -1,7 +1,10 @@
 """`Coefficients` at one noise level as a compiled loop, on LANES fields at once.
 
 By torch, the hidden units of a batch fill megabytes that are allocated, written and read again at every step. Here
-they never leave the first-level cache. All blocks lie in one flat array, and are named by where they start.
+they never leave the first-level cache. It takes three phases, each for one tile of the lattice at a time: `spread` on
+slabs, `site_layer` on strips, and `gather` on slabs.
+
+All blocks lie in one flat array, and are named by where they start.
 """
 
 from typing import NamedTuple
@@ -9,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from scorefield.kernels.butterflies import Whole
 from scorefield.kernels.compiling import compiled, inlined
 from scorefield.kernels.hartley import Plan, transform
 from scorefield.kernels.sines import sine_and_cosine
 from scorefield.kernels.tableau import GRADIENTS, PULL_BACK, VALUE
-from scorefield.kernels.vectors import LANES, WIDE, Memory, Vector, load, quarters, store, total, zeros
+from scorefield.kernels.vectors import LANES, WIDE, Memory, Vector, load, prefetch, quarters, store, total, zeros
 
-_SUMMED_IN_SINGLE = 32 * WIDE
-"""How much of a block adds to the divergence before that goes on in float64."""
+_SUMMED_IN_SINGLE = 32
+"""How many wide vectors add to the divergence before that goes on in float64."""
 
 
 class Arrays(NamedTuple):
@@ -34,8 +38,6 @@ class Arrays(NamedTuple):
 class Layout(NamedTuple):
     """Where things lie in the loop's memory. Up to a whole number of wide vectors, blocks are padded with zeros."""
 
-    size: int
-    """From one block to the next."""
     channels: int
     """The blocks of h, and then those of the filtered covector."""
     units: int
@@ -51,7 +53,7 @@ class Layout(NamedTuple):
         size = plan.size
         sums = (first_unit := (blocks + 2 * channels + -2 * channels % plan.blocks) * size) + 2 * units * WIDE
         spare = sums + 2 * units * channels * LANES
-        return cls(size, blocks * size, first_unit, sums, spare, spare + plan.spare)
+        return cls(blocks * size, first_unit, sums, spare, spare + plan.spare)
 
 
 class Loop(NamedTuple):
@@ -59,106 +61,130 @@ class Loop(NamedTuple):
 
     network: Arrays
     gain: NDArray[np.float32]
-    shell: NDArray[np.int64]
+    shell: Whole
     """Of each place in a block."""
     plan: Plan
     layout: Layout
 
 
 @compiled
-def evaluate(
+def spread(loop: Loop, stage: int, task: int, slab: int, work: Memory, point: int) -> None:
+    """Filter z in the block `point`, and a covector in the next, into the channels."""
+    network, _, shell, plan, layout = loop
+    (start, stop, first, last), count = plan.slabs[slab], network.filter_in.shape[1]
+    for number in range(count if task == VALUE else 2 * count):
+        side, block = number // count, layout.channels + number * plan.size
+        filters = network.filter_out if side else network.filter_in
+        _filter(filters[stage, number % count], shell, start, stop, work, point + side * plan.size, block, False)
+        transform(plan, first, last, work, block, layout.spare)
+
+
+@compiled
+def gather(
     loop: Loop,
     stage: int,
     task: int,
+    slab: int,
     work: Memory,
     point: int,
     result: int,
     divergence: NDArray[np.float64],
     gradients: Arrays,
 ) -> None:
-    """From z in the block `point` and a covector in the next, write N into `result`, and the pull-back into the next.
-
-    `divergence` (LANES,) gets ∇·N less its value at z = 0, and the `gradients` at this stage are added to.
-    """
+    """Write N into `result`, and the pull-back into the next block. `divergence` and the `gradients` are added to."""
     network, _, shell, plan, layout = loop
-    size, count = layout.size, network.filter_in.shape[1]
-    sides = 1 if task == VALUE else 2
-    for number in range(sides * count - 1, -1, -1):  # backwards, so that blocks which go together are all filled
-        side, block = number // count, layout.channels + number * size
-        filters = network.filter_out if side else network.filter_in
-        _filter(filters[stage, number % count], shell, work, point + side * size, block, False)
-        if number % plan.blocks == 0:
-            transform(plan, work, block, layout.spare)
-    _site_layer(loop, stage, task, work, divergence, gradients)
-    for side in range(sides):
+    (start, stop, first, last), size, count = plan.slabs[slab], plan.size, network.filter_in.shape[1]
+    for side in range(1 if task == VALUE else 2):
         filters, slopes = (
             (network.filter_in, gradients.filter_in) if side else (network.filter_out, gradients.filter_out)
         )
-        _filter(network.filter_linear[stage], shell, work, point + side * size, result + side * size, False)
+        target = result + side * size
+        _filter(network.filter_linear[stage], shell, start, stop, work, point + side * size, target, False)
         for channel in range(count):
             block = layout.channels + (side * count + channel) * size
-            if (side * count + channel) % plan.blocks == 0:
-                transform(plan, work, block, layout.spare)
-            _filter(filters[stage, channel], shell, work, block, result + side * size, True)
+            transform(plan, first, last, work, block, layout.spare)
+            _filter(filters[stage, channel], shell, start, stop, work, block, target, True)
             if task == GRADIENTS:
-                _add_products(slopes[stage, channel], shell, work, block, point + (1 - side) * size)
+                _add_products(slopes[stage, channel], shell, start, stop, work, block, point + (1 - side) * size)
     if task == GRADIENTS:
-        _add_products(gradients.filter_linear[stage], shell, work, point, point + size)
-    _zero_mode(loop, stage, task, work, point, result, divergence, gradients)
+        _add_products(gradients.filter_linear[stage], shell, start, stop, work, point, point + size)
+    if slab == 0:
+        _zero_mode(loop, stage, task, work, point, result, divergence, gradients)
 
 
 @compiled
-def _filter(factors: Memory, shell: NDArray[np.int64], work: Memory, source: int, target: int, add: bool) -> None:
-    """Write or add to one block the product of another with a factor for each shell."""
-    for mode in range(len(shell)):
-        before = load(work, target + mode * LANES, LANES) if add else zeros(LANES)
-        factor = factors[np.uintp(shell[mode])]
-        store(work, target + mode * LANES, before + factor * load(work, source + mode * LANES, LANES))
+def _filter(
+    factors: Memory, shell: Whole, start: int, stop: int, work: Memory, source: int, target: int, add: bool
+) -> None:
+    """Write or add to a stretch of one block the product of another with a factor for each shell."""
+    for mode in range(np.uintp(start // LANES), np.uintp(stop // LANES)):
+        at, factor = np.intp(mode) * LANES, factors[np.uintp(shell[mode])]
+        before = load(work, target + at, LANES) if add else zeros(LANES)
+        store(work, target + at, before + factor * load(work, source + at, LANES))
 
 
 @compiled
-def _add_products(sums: Memory, shell: NDArray[np.int64], work: Memory, first: int, second: int) -> None:
-    for mode in range(len(shell)):
-        products = load(work, first + mode * LANES, LANES) * load(work, second + mode * LANES, LANES)
-        sums[np.uintp(shell[mode])] += total(products)
+def _add_products(sums: Memory, shell: Whole, start: int, stop: int, work: Memory, first: int, second: int) -> None:
+    for mode in range(np.uintp(start // LANES), np.uintp(stop // LANES)):
+        at = np.intp(mode) * LANES
+        sums[np.uintp(shell[mode])] += total(load(work, first + at, LANES) * load(work, second + at, LANES))
 
 
 @compiled
-def _site_layer(
+def site_layer(
     loop: Loop, stage: int, task: int, work: Memory, divergence: NDArray[np.float64], gradients: Arrays
 ) -> None:
-    """Replace h by W₂ sin(W₁h), and the filtered covector by its pull-back."""
-    weight_in, weight_out, gain = loop.network.weight_in[stage], loop.network.weight_out[stage], loop.gain[stage]
-    (units, channels), (size, first, sines, sums, spare, _) = weight_in.shape, loop.layout
-    pulled, second = sines + units * WIDE, first + channels * size
-    for at in range(sums, spare if task == GRADIENTS else sums, LANES):
+    """Replace h by W₂ sin(W₁h), and the filtered covector by its pull-back.
+
+    `divergence` (LANES,) gets ∇·N less its value at z = 0, and the `gradients` at this stage are added to.
+    """
+    plan, layout, (units, channels) = loop.plan, loop.layout, loop.network.weight_in.shape[1:]
+    for at in range(layout.sums, layout.spare if task == GRADIENTS else layout.sums, LANES):
         store(work, at, zeros(LANES))
     for lane in range(LANES):
         divergence[lane] = 0
-    for start in range(0, len(loop.shell) * LANES, _SUMMED_IN_SINGLE):
-        trace = zeros(WIDE)
-        for at in range(start, min(start + _SUMMED_IN_SINGLE, len(loop.shell) * LANES), WIDE):
-            for unit in range(units):
-                store(work, sines + unit * WIDE, _into_unit(weight_in, unit, work, first + at, size))
-            for unit in range(units):
-                sine, cosine = sine_and_cosine(load(work, sines + unit * WIDE, WIDE))
-                store(work, sines + unit * WIDE, sine)
-                trace += gain[unit] * (cosine - 1.0)
-                if task != VALUE:
-                    through = cosine * _into_unit(weight_out, unit, work, second + at, size)
-                    store(work, pulled + unit * WIDE, through - gain[unit] * sine if task == PULL_BACK else through)
-            if task == GRADIENTS:
-                _add_outer_products(work, sums, pulled, units, first + at, channels, size)
-                _add_outer_products(work, sums + units * channels * LANES, sines, units, second + at, channels, size)
-            _out_of_units(weight_out, work, sines, first + at, size)
-            if task != VALUE:
-                _out_of_units(weight_in, work, pulled, second + at, size)
-        _add_lanes(divergence, _folded(trace), work, spare)
+    for strip in range(len(plan.strips)):
+        start, stop, first, last = plan.strips[strip]
+        for is_done in range(2):
+            for number in range(0, channels if task == VALUE else 2 * channels, plan.blocks):
+                transform(plan, first, last, work, layout.channels + number * plan.size, layout.spare)
+            for piece in range(start, start if is_done else stop, _SUMMED_IN_SINGLE):
+                trace = _through_units(loop, stage, task, piece, min(piece + _SUMMED_IN_SINGLE, stop), work)
+                _add_lanes(divergence, trace, work, layout.spare)
     for unit in range(units if task == GRADIENTS else 0):
         for channel in range(channels):
-            at = sums + (unit * channels + channel) * LANES
+            at = layout.sums + (unit * channels + channel) * LANES
             gradients.weight_in[stage, unit, channel] += total(load(work, at, LANES))
             gradients.weight_out[stage, unit, channel] += total(load(work, at + units * channels * LANES, LANES))
+
+
+@inlined
+def _through_units(loop: Loop, stage: int, task: int, start: int, stop: int, work: Memory) -> Vector:
+    """The site layer on those of the plan's pieces. Gives their share of the divergence."""
+    weight_in, weight_out, gain = loop.network.weight_in[stage], loop.network.weight_out[stage], loop.gain[stage]
+    (units, channels), (first, sines, sums, _, _), size = weight_in.shape, loop.layout, loop.plan.size
+    pulled, second, trace = sines + units * WIDE, first + channels * size, zeros(WIDE)
+    strips, pieces = loop.plan.strips, loop.plan.pieces
+    ahead, lines = pieces[strips[0, 1]] if len(strips) > 1 else 0, 4 * channels * (1 if task == VALUE else 2)
+    for at in pieces[start:stop]:
+        for unit in range(units):
+            store(work, sines + unit * WIDE, _into_unit(weight_in, unit, work, first + at, size))
+        for unit in range(units):
+            sine, cosine = sine_and_cosine(load(work, sines + unit * WIDE, WIDE))
+            store(work, sines + unit * WIDE, sine)
+            for line in range(unit, lines if ahead else 0, units):  # the processor would not foresee the next strip
+                prefetch(work, first + at + ahead + (line >> 2) * size + (line & 3) * LANES)
+            trace += gain[unit] * (cosine - 1.0)
+            if task != VALUE:
+                through = cosine * _into_unit(weight_out, unit, work, second + at, size)
+                store(work, pulled + unit * WIDE, through - gain[unit] * sine if task == PULL_BACK else through)
+        if task == GRADIENTS:
+            _add_outer_products(work, sums, pulled, units, first + at, channels, size)
+            _add_outer_products(work, sums + units * channels * LANES, sines, units, second + at, channels, size)
+        _out_of_units(weight_out, work, sines, first + at, size)
+        if task != VALUE:
+            _out_of_units(weight_in, work, pulled, second + at, size)
+    return _folded(trace)
 
 
 @inlined
@@ -218,7 +244,7 @@ def _zero_mode(
     gradients: Arrays,
 ) -> None:
     """Add the units a tanh(b z_0)."""
-    size, slopes, amplitudes = loop.layout.size, loop.network.zero_slope[stage], loop.network.zero_amplitude[stage]
+    size, slopes, amplitudes = loop.plan.size, loop.network.zero_slope[stage], loop.network.zero_amplitude[stage]
     modes, covector = load(work, point, LANES), load(work, point + (0 if task == VALUE else size), LANES)
     value, pulled, trace = zeros(LANES), zeros(LANES), zeros(LANES)
     for unit in range(len(slopes)):

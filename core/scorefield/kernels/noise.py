@@ -34,7 +34,11 @@ def normal_noise(key: int, start: int, stop: int, device: torch.device) -> Tenso
     return pairs.view(-1)[start % _WORDS :][: stop - start]
 
 
-@random_words.back_end(lambda key, start, stop, device: has_triton(device) and _is_right_on(device))
+def _triton_serves(key: int, start: int, stop: int, device: torch.device) -> bool:
+    return has_triton(device) and _is_right_on(device)
+
+
+@random_words.back_end(_triton_serves)
 def _by_triton(key: int, start: int, stop: int, device: torch.device) -> Tensor:
     from scorefield.kernels.triton.philox import fill
 

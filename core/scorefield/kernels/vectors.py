@@ -96,6 +96,19 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 
 @_instruction
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring the cache line there into the second-level cache. Any place is safe, even past the end."""
+
+    def code(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointer = _pointer(context, builder, array, values[0], values[1], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INDEX(0), _INDEX(2), _INDEX(1)])  # to read, for a while, as data
+
+    return types.void(array, types.intp), code
+
+
+@_instruction
 def zeros(_: Any, width: Any) -> Any:
     """A vector of zeros. The width must be a constant."""
     vector = _VectorType(width.literal_value)

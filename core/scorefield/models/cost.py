@@ -12,8 +12,8 @@ _OF_THE_AUXILIARY_FIELD = 2
 """Its flow is wider, and takes more steps."""
 _OF_A_RING = 3
 """Its coarse levels shrink slowly, and its flow is stiff."""
-_SITES_IN_CACHE, _OUT_OF_CACHE = 64**2, 2
-"""A site of a larger lattice costs more, up to this factor."""
+_SITES_IN_CACHE = 64**2
+"""A site of a larger lattice costs more, as log V."""
 
 
 def update_seconds(shape: tuple[int, ...], variable: Variable | None) -> float:
@@ -28,5 +28,5 @@ def draw_seconds(shape: tuple[int, ...], variable: Variable | None) -> float:
 
 def _effort(shape: tuple[int, ...], variable: Variable | None) -> float:
     of_variable = _OF_THE_AUXILIARY_FIELD if variable == "auxiliary" else 1
-    of_size = min(max(1, math.sqrt(math.sqrt(math.prod(shape) / _SITES_IN_CACHE))), _OUT_OF_CACHE)
+    of_size = max(1, math.log(math.prod(shape), _SITES_IN_CACHE))
     return math.prod(shape) * of_size * of_variable * (_OF_A_RING if len(shape) == 1 else 1)

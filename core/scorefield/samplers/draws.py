@@ -3,7 +3,6 @@
 import math
 import time
 
-import numpy as np
 import torch
 
 from scorefield.ensemble import Batch
@@ -56,8 +55,7 @@ class DrawRun:
         starts = range(self._stored, stop := min(self._stored + size * batches_at_once(device), self.samples), size)
         self._proposal.prepare()
         parts = map_batches(lambda start: self._draw(start, min(start + size, stop)), starts, device)
-        columns = ([part.fields for part in parts], [part.summary for part in parts])
-        batch = Batch(*map(np.concatenate, columns)) if len(parts) > 1 else parts[0]
+        batch = Batch.joined(parts)
         self._stored = stop
         self._seconds += time.perf_counter() - started
         return batch
