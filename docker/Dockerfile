@@ -3,19 +3,22 @@
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
+# cpu or cuda. It also becomes the default device, so the CUDA image never falls back to the CPU.
+ARG VARIANT=cpu
+
+# Triton builds its launchers with a C compiler.
 # A container that is given another uid runs in group 0, which can therefore write to /data.
 # Versions follow the base's release, which drops old ones.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv \
+    && if [ "$VARIANT" = cuda ]; then apt-get install --yes --no-install-recommends gcc libc6-dev python3-dev; fi \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/scorefield \
     && useradd --uid 10001 --create-home scorefield \
     && install --directory --owner scorefield --group 0 --mode 775 /data
 ENV PATH=/opt/scorefield/bin:$PATH
 
-# cpu or cuda. It also becomes the default device, so the CUDA image never falls back to the CPU.
-ARG VARIANT=cpu
 ARG CPU_TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY constraints.txt /src/
 # The constraints pin the versions.
@@ -35,6 +38,7 @@ ENV SCOREFIELD_DATA_DIR=/data \
     SCOREFIELD_DEVICE=$VARIANT \
     MPLCONFIGDIR=/tmp/matplotlib \
     NUMBA_CACHE_DIR=/tmp/numba \
+    TRITON_CACHE_DIR=/tmp/triton \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 WORKDIR /data
