@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import scorefield
 from scorefield import Theory
@@ -74,6 +75,35 @@ def test_the_check_at_first_use_passes_right_kernels_and_refuses_wrong_or_broken
     monkeypatch.setattr(philox, "fill", lambda *_: subprocess.run(["no-such-compiler"]))
     with pytest.warns(SlowPathWarning, match="no-such-compiler"):
         assert not noise._is_right_on.__wrapped__(CPU)
+
+
+class NoWaiting(TorchDispatchMode):
+    """Refuses the operations that would read from a GPU, or copy to it."""
+
+    def __torch_dispatch__(self, function, types, arguments=(), named=None):
+        if function.overloadpacket.__name__ in {"_local_scalar_dense", "lift_fresh", "nonzero", "_unique2", "equal"}:
+            raise RuntimeError(f"{function} waits for the device")
+        return function(*arguments, **named or {})
+
+
+@pytest.mark.parametrize("couplings", [{"lambda_": 0.1}, {"lambda_": 5, "external_field": 0.1}])
+def test_what_graphs_hold_never_waits_for_the_device(couplings, monkeypatch):
+    called = set()
+
+    def call_again_without_waiting(_, function, *arguments):
+        function(*arguments)
+        with NoWaiting():
+            called.add(function.__name__)
+            return function(*arguments)
+
+    monkeypatch.setattr(Replay, "__call__", call_again_without_waiting)
+    monkeypatch.setattr(flows.carry_with_score, "back_ends", [])
+    theory = Theory(shape=(2, 3), kappa=0.2, **couplings)
+    scorefield.train(theory, kappa=(0.19, 0.21), updates=4, seed=1, device="cpu")
+    scorefield.run_hmc(theory, 8, seed=1, device="cpu")
+    assert len(called) == 3
+    with NoWaiting(), pytest.raises(RuntimeError, match="waits"):
+        bool(torch.ones(()))
 
 
 @pytest.mark.gpu

@@ -30,6 +30,11 @@ class DiffusionProposal(Proposal):
     def __init__(self, model: Model, scheme: Scheme, choose_steps: Callable[[], Steps]) -> None:
         super().__init__(model.theory, model.device, model.fingerprint)
         self._diffusion, self._scheme, self._choose_steps = model.diffusion, scheme, choose_steps
+        if scheme.mode == "ode":
+            threads, volume = batches_at_once(self.device), self.theory.volume
+            size = threads * self.batch_size * volume * (_BYTES_PER_SITE + 8 * self._diffusion.architecture.channels)
+            work = f"drawing on {volume:,} sites in {threads} threads"
+            check_fits(size, self.device, work, "use a smaller lattice, or fewer threads by OMP_NUM_THREADS")
 
     def draw(self, noise: Noise) -> tuple[Tensor, Tensor]:
         return self.draw_with_controls(noise)[:2]
@@ -83,10 +88,6 @@ class DiffusionProposal(Proposal):
 
     @cached_property
     def _flow(self) -> Flow:
-        threads, volume = batches_at_once(self.device), self.theory.volume
-        size = threads * self.batch_size * volume * (_BYTES_PER_SITE + 8 * self._diffusion.architecture.channels)
-        work = f"drawing on {volume:,} sites in {threads} threads"
-        check_fits(size, self.device, work, "use a smaller lattice, or fewer threads by OMP_NUM_THREADS")
         return Flow(self._diffusion, self.steps.count, self._scheme)
 
     @cached_property
