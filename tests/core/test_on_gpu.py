@@ -130,6 +130,20 @@ def test_graphs_are_replayed_and_change_no_bit(work, monkeypatch):
 
 
 @pytest.mark.gpu
+def test_graphs_outlive_the_end_of_others():
+    def product(first, second):
+        return [first @ second]
+
+    rows = torch.randn(8, 2**17, generator=torch.Generator().manual_seed(1)).cuda()  # so long that it needs a workspace
+    replays, given = [Replay(), Replay()], (rows, rows.T.contiguous())
+    for replay in 3 * replays:
+        replay(product, *given)
+    del replays[0]
+    torch.cuda.empty_cache()
+    torch.testing.assert_close(replay(product, *given), product(*given))
+
+
+@pytest.mark.gpu
 def test_a_graph_that_differs_from_its_function_is_never_used():
     replay, numbers = Replay(), iter(range(100))
 

@@ -12,7 +12,8 @@ from scorefield.kernels.base import Kernel
 from scorefield.kernels.coefficients import Activations, Coefficients
 from scorefield.kernels.flow_loop import CompiledFlow
 from scorefield.kernels.hartley import plan_for
-from scorefield.kernels.on_gpu import has_triton, passes
+from scorefield.kernels.noise import triton_runs_on
+from scorefield.kernels.on_gpu import passes
 from scorefield.kernels.tableau import Tableau
 from scorefield.kernels.vectors import LANES
 from scorefield.lattice import Lattice
@@ -63,9 +64,9 @@ def fields_at_once(shape: tuple[int, ...], device: torch.device) -> int:
     return LANES if plan_for(shape, device) else 1
 
 
-def has_fast_flow(shape: tuple[int, ...], device: torch.device) -> bool:
-    """Whether a back end carries the levels of such a lattice. It needs far less memory than torch does."""
-    return has_triton(device) or bool(plan_for(shape, device))
+def has_fast_flow(shape: tuple[int, ...], device: torch.device, is_a_level: bool = True) -> bool:
+    """Whether a back end carries a level, or else the score network. It needs far less memory than torch does."""
+    return (is_a_level and triton_runs_on(device)) or bool(plan_for(shape, device))
 
 
 class FastFlow(Protocol):
@@ -137,7 +138,7 @@ def _triton_flow(coefficients: Coefficients, tableau: Tableau) -> FastFlow:
 def _triton_serves(coefficients: Coefficients, tableau: Tableau, modes: Tensor, *score: Tensor) -> bool:
     is_a_level = modes.dtype == coefficients.filter_in.dtype == torch.float32 and not coefficients.zero_slope.numel()
     variant = (*coefficients.weight_in.shape[1:], tableau.recent.shape[1], bool(score))
-    return is_a_level and has_triton(modes.device) and _triton_is_right(modes.device, *variant)
+    return is_a_level and triton_runs_on(modes.device) and _triton_is_right(modes.device, *variant)
 
 
 @cache

@@ -1,10 +1,11 @@
 """CUDA graphs. A GPU runs a small operation in a fifth of the time that Python takes to launch it."""
 
 import gc
-from collections import Counter
+import weakref
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +15,10 @@ from scorefield.kernels.on_gpu import passes
 
 _CALLS_BEFORE_RECORDING = 2
 """The first fills any caches. A record costs several calls, and does not pay for arguments that seldom return."""
-_MOST_GRAPHS = 128
+_MOST_GRAPHS, _LARGEST_ARGUMENT = 128, 2**21
+"""Each graph keeps memory of its own. Operations on more numbers than that outlast their launches anyway."""
+_IDLE_STREAMS = defaultdict[int, list[torch.cuda.Stream]](list)
+"""Of each device."""
 
 
 class _Graph(NamedTuple):
@@ -41,21 +45,28 @@ class Replay:
         self._inputs: dict[Hashable, Tensor] = {}
 
     def __call__(self, function: Callable[..., Sequence[Tensor]], *arguments: Any) -> Sequence[Tensor]:
-        device = next(each.device for each in arguments if isinstance(each, Tensor))
-        if device.type != "cuda" or not self._is_allowed:
+        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        if not (tensors[0].is_cuda and self._is_allowed and max(map(Tensor.numel, tensors)) <= _LARGEST_ARGUMENT):
             return function(*arguments)
         key = (function, *((each.shape, each.dtype) if isinstance(each, Tensor) else each for each in arguments))
         self._calls[key] += 1
-        if key not in self._graphs and (
-            self._calls[key] <= _CALLS_BEFORE_RECORDING or len(self._graphs) >= _MOST_GRAPHS
-        ):
+        is_due = self._calls[key] > _CALLS_BEFORE_RECORDING and len(self._graphs) < _MOST_GRAPHS
+        if not (is_due or key in self._graphs):
             return function(*arguments)
-        with torch.cuda.device(device):
+        with torch.cuda.device_of(tensors[0]):
             placed = [self._place(number, each) for number, each in enumerate(arguments)]
             if graph := self._graphs.get(key):
                 return graph.replay()
             generators = [each for each in arguments if isinstance(each, torch.Generator)]
             return self._record(key, partial(function, *placed), generators)
+
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """No other living `Replay` records on it, as the end of a graph frees the cuBLAS workspace of its stream."""
+        gc.collect()  # of earlier ones, with their memory
+        idle = _IDLE_STREAMS[torch.cuda.current_device()]
+        weakref.finalize(self, idle.append, stream := idle.pop() if idle else torch.cuda.Stream())
+        return stream
 
     def _place(self, number: int, argument: Any) -> Any:
         """Copy a tensor to where the graphs read it."""
@@ -69,7 +80,7 @@ class Replay:
         self, key: Hashable, call: Callable[[], Sequence[Tensor]], generators: list[torch.Generator]
     ) -> Sequence[Tensor]:
         """Give the results of a plain call, and keep the graph if its first replay gives the same."""
-        stream, before = _recording_stream(torch.cuda.current_device()), [each.get_state() for each in generators]
+        stream, before = self._stream, [each.get_state() for each in generators]
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):  # libraries set each stream up at its first use, which cannot be recorded
             expected = call()
@@ -80,11 +91,17 @@ class Replay:
             record, pool = torch.cuda.CUDAGraph(), next((each.record.pool() for each in self._graphs.values()), None)
             for generator, state in zip(generators, before, strict=True):
                 record.register_generator_state(generator.set_state(state))
-            with _no_collection(), torch.cuda.graph(record, pool, stream, capture_error_mode="thread_local"):
+            recording = torch.cuda.graph(record, pool, stream, capture_error_mode="thread_local")
+            with _no_collection(), torch.cuda.stream(stream), recording:  # which stays on its stream if it fails
                 self._graphs[key] = _Graph(record, call())
             return zip(self._graphs[key].replay(), expected, strict=True)
 
-        self._is_allowed = passes("A CUDA graph", first_replay)
+        try:
+            self._is_allowed = passes("A CUDA graph", first_replay)
+        except torch.OutOfMemoryError:
+            self._is_allowed = False
+        if not self._is_allowed:
+            self._graphs, self._inputs = {}, {}
         for generator, state in zip(generators, after, strict=True):
             generator.set_state(state)
         return expected
@@ -100,8 +117,3 @@ def _no_collection() -> Iterator[None]:
     finally:
         if collects:
             gc.enable()
-
-
-@cache
-def _recording_stream(device: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)

@@ -34,11 +34,12 @@ def normal_noise(key: int, start: int, stop: int, device: torch.device) -> Tenso
     return pairs.view(-1)[start % _WORDS :][: stop - start]
 
 
-def _triton_serves(key: int, start: int, stop: int, device: torch.device) -> bool:
+def triton_runs_on(device: torch.device) -> bool:
+    """The generator is the smallest kernel, so its check shows whether Triton can serve here at all."""
     return has_triton(device) and _is_right_on(device)
 
 
-@random_words.back_end(_triton_serves)
+@random_words.back_end(lambda key, start, stop, device: triton_runs_on(device))
 def _by_triton(key: int, start: int, stop: int, device: torch.device) -> Tensor:
     from scorefield.kernels.triton.philox import fill
 

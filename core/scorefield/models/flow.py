@@ -82,7 +82,9 @@ class _SolvedLeg:
     def __init__(self, diffusion: Diffusion, leg: Leg, steps: int, scheme: Scheme) -> None:
         self._leg, self._batch_size, like = leg, diffusion.flow_batch_size, diffusion.network.variances
         self._sigmas = noise_grid(scheme, leg.variances, *diffusion.flow_range, round(leg.pace * steps))
-        is_by_shell = like.dtype == torch.float32 and has_fast_flow(leg.lattice.shape, like.device)
+        is_by_shell = like.dtype == torch.float32 and has_fast_flow(
+            leg.lattice.shape, like.device, bool(diffusion.flow)
+        )
         cached_times = _CACHED_FACTORS // (len(leg.lattice.shell_sizes) if is_by_shell else leg.lattice.volume)
         self._velocity_at = lru_cache(max(2, cached_times))(lambda *sigmas: leg.velocity(like.new_tensor(sigmas)))
         self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]

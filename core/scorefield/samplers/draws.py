@@ -26,8 +26,8 @@ def noise_for(
 ) -> torch.Tensor:
     """Standard normal noise (stop − start, *shape) for those draws from the proposal of that name.
 
-    A draw's noise depends on the proposal, the seed and its index, and not on the batch, the device or the length of
-    the run.
+    A draw's noise depends on the proposal, the seed and its index, and not on the batch or the length of the run.
+    Devices agree on it to rounding.
     """
     key, size = derive_seed(derive_seed(seed, name), purpose), math.prod(shape)
     return normal_noise(key, start * size, stop * size, torch.device(device)).view(stop - start, *shape)
