@@ -1,6 +1,7 @@
 """Training by way of smaller lattices, and for a range of κ."""
 
 import math
+import time
 from itertools import pairwise
 
 import pytest
@@ -13,7 +14,8 @@ import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
 from scorefield.models import ladder
-from scorefield.models.ladder import Ladder, rungs
+from scorefield.models.ladder import Ladder, rungs, time_shares
+from scorefield.models.polishing import Polishing
 from scorefield.runs.kinds import KINDS
 from scorefield.specs.scan import ScanSettings
 from scorefield.specs.settings import TrainSettings
@@ -54,22 +56,45 @@ def test_a_ladder_goes_on_exactly_and_its_record_repeats_it(monkeypatch, tmp_pat
         theory=Theory(shape=(16, 6), kappa=0.26, lambda_=0.022), kappa=(0.25, 0.26), updates=21, seed=1
     )
     resumed = interrupted(lambda: Ladder(chosen, CPU), CPU, tmp_path / "checkpoint", every=7)[0].finish()
-    assert resumed.training.recipe.ladder_updates == 21
+    assert resumed.training.recipe.ladder_updates == (42, 21)
     again = scorefield.train(chosen.theory, kappa=chosen.kappa, updates=21, seed=1, **dict(resumed.training.recipe))
     torch.testing.assert_close(again.diffusion.state_dict(), resumed.diffusion.state_dict(), rtol=0, atol=0)
 
 
-def test_a_slow_machine_gets_a_shorter_ladder_which_a_faster_one_goes_on_with(monkeypatch):
-    chosen = TrainSettings(theory=Theory(shape=(32, 32), kappa=0.26, lambda_=0.022), max_seconds=600, seed=1)
-    assert 1 <= ladder._slowness(chosen, (16, 16), CPU) < math.inf
-    monkeypatch.setattr(ladder, "_slowness", lambda *_: 4)
-    slow = Ladder(chosen, CPU)
-    slow.advance()
-    monkeypatch.setattr(ladder, "_slowness", lambda *_: 1)
-    fast = Ladder(chosen, CPU)
-    assert fast.state()["updates"] == pytest.approx(4 * slow.state()["updates"], abs=4)
-    fast.restore(slow.state())
-    assert (fast.state()["updates"], fast.progress) == (slow.state()["updates"], slow.progress)
+@given(st.floats(1, 1e6), st.integers(2, 8), st.floats(1.5, 16))
+def test_the_last_lattice_always_has_time_to_settle_and_has_most_of_it_where_that_is_ample(seconds, count, growth):
+    shares = time_shares(costs := [0.01 * growth**rung for rung in range(count)], seconds)
+    assert (sum(shares), min(shares) > 0) == (pytest.approx(1), True)
+    assert shares[-1] >= min(0.5, 50 * costs[-1] / seconds)
+    assert shares[-1] > 0.5 or seconds < 1000 * costs[-1]
+
+
+@pytest.mark.parametrize("slowness", [1, 5])
+def test_a_timed_ladder_keeps_its_time_on_a_slow_machine_and_its_record_repeats_it(slowness, monkeypatch, tmp_path):
+    """The clock moves only in an update of polishing, by what that is said to cost."""
+    now, update = [0.0], Polishing.update
+
+    def timed_update(polishing):
+        now[0] += slowness * 0.001 * polishing._lattice.volume
+        update(polishing)
+
+    monkeypatch.setattr(Polishing, "update", timed_update)
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(ladder, "update_seconds", lambda shape, _: 0.001 * math.prod(shape))
+    monkeypatch.setattr(ladder, "_MOST_SITES_AT_FIRST", 16)
+    monkeypatch.setattr(ladder, "_FEWEST_UPDATES", 1)
+    chosen = TrainSettings(theory=Theory(shape=(16, 6), kappa=0.26, lambda_=0.022), max_seconds=6 * slowness, seed=1)
+    timed = interrupted(lambda: Ladder(chosen, CPU), CPU, tmp_path / "checkpoint", every=50)[0].finish()
+    assert 0.8 < timed.training.seconds / chosen.max_seconds <= 1
+    again = scorefield.train(chosen.theory, updates=timed.training.updates, seed=1, **dict(timed.training.recipe))
+    torch.testing.assert_close(again.diffusion.state_dict(), timed.diffusion.state_dict(), rtol=0, atol=0)
+
+
+def test_updates_for_each_rung_are_read_from_text_and_must_fit_the_ladder():
+    theory = Theory(shape=(64, 64), kappa=0.26, lambda_=0.022)
+    assert Ladder(TrainSettings(theory=theory, ladder_updates="300, 20"), CPU).state()["updates"] == [300, 20]
+    with pytest.raises(scorefield.InputError, match="each of the rungs: 16×16, 32×32"):
+        scorefield.train(theory, ladder_updates=[3, 2, 1])
 
 
 @pytest.mark.parametrize("kappa", [0.25, 0.2705, 0.28])

@@ -11,7 +11,7 @@ from scorefield.specs.records import StoppedBy
 
 _RAMP_UPDATES = 50
 _FEWEST_FOR_SUFFICIENT = 100
-_SHARE_OF_BUDGET = 0.9
+SHARE_OF_BUDGET = 0.9
 """The rest of `max_seconds` is a margin for a second half that runs slower than the first."""
 
 
@@ -70,7 +70,7 @@ class RateSchedule:
             return
         if 2 * self.completed * effort >= self._cap:
             self.total, self.stopped_by = min(2 * self.completed, int(self._cap)), "cap"
-        elif self._max_seconds is not None and seconds_if_half_way >= _SHARE_OF_BUDGET * self._max_seconds:
+        elif self._max_seconds is not None and seconds_if_half_way >= SHARE_OF_BUDGET * self._max_seconds:
             self.total, self.stopped_by = 2 * self.completed, "max_seconds"
         elif is_enough or (ess >= self._sufficient and self.completed >= _FEWEST_FOR_SUFFICIENT):
             self.total, self.stopped_by = 2 * self.completed, "target"
@@ -83,5 +83,5 @@ class RateSchedule:
             return int(self._cap)
         if not self.completed:
             return 0
-        share = (_SHARE_OF_BUDGET * self._max_seconds - seconds_before) / (seconds_if_half_way - seconds_before)
+        share = (SHARE_OF_BUDGET * self._max_seconds - seconds_before) / (seconds_if_half_way - seconds_before)
         return round(min(self._cap, 2 * self.completed * max(1, share)))

@@ -222,12 +222,6 @@ class Polishing(Fit):
         elif error < _FORCE_ERRORS[0]:
             self.steps = max(math.ceil(self.steps / _STEP_FACTORS[0]), _FEWEST_STEPS)
 
-    @torch.enable_grad()
-    def rehearse(self) -> None:
-        """Do most of the work of an update at the usual steps, and learn nothing."""
-        self.follow(self._noise(), _USUAL_STEPS).end.sum().backward()
-        self.loss.item()  # which waits for a device
-
     @property
     def _point(self) -> int:
         return int(self.learned * _GOLDEN % 1 * len(self._actions))

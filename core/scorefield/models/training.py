@@ -178,6 +178,11 @@ class Training:
             metrics={"ess": fit.ess or self._matching.ess, "loss": float(fit.loss)},
         )
 
+    @property
+    def seconds_per_update(self) -> float:
+        """Of the present fit."""
+        return (self._seconds - self._fit_started) / self._fit.rate_schedule.completed
+
     def state(self) -> State:
         return {
             "model": self._model.state_dict(),

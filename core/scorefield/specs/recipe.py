@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from scorefield.errors import InputError
 from scorefield.specs.base import NOT_BOOLEAN
@@ -12,6 +12,11 @@ Preset = Literal["default", "paper"]
 Network = Literal["spectral", "unet"]
 Variable = Literal["field", "auxiliary"]
 Target = Literal["cvsi", "tsi", "iw-cvsi", "iw-tsi", "d-cvsi", "d-tsi", "d-dsi"]
+_UpdatesOfEachRung = Annotated[
+    tuple[Annotated[int, Field(ge=1, le=10**8), NOT_BOOLEAN], ...],
+    Field(min_length=1, max_length=64),
+    BeforeValidator(lambda given: given.split(",") if isinstance(given, str) and "," in given else given),
+]
 
 SCORE_UPDATES = 600
 _PRESETS: dict[str, dict[str, Any]] = {
@@ -61,9 +66,9 @@ class Recipe(Objective):
     """Whether the flow is then fitted to its own weights; by default only with the default network and target."""
     score_updates: Annotated[int, Field(ge=2, le=10**8, multiple_of=2), NOT_BOOLEAN] = SCORE_UPDATES
     """Updates of score matching, after which polishing takes over. Left at its default, it may end sooner."""
-    ladder_updates: Annotated[int, Field(ge=0, le=10**8), NOT_BOOLEAN] | None = None
-    """Updates on the lattice of half the extents, and up to 8 times as many on smaller ones; 0 for none. By default
-    they suit the budget."""
+    ladder_updates: Annotated[int, Field(ge=0, le=10**8), NOT_BOOLEAN] | _UpdatesOfEachRung | None = None
+    """Updates on the lattice of half the extents, and up to 8 times as many on smaller ones; 0 for none. Or those of
+    each smaller lattice, from the smallest. By default they suit the budget."""
     channels: Annotated[int, _count(256), NOT_BOOLEAN] = 6
     """Width of the network."""
     sigma_min: Annotated[float, Field(ge=1e-4, le=1), NOT_BOOLEAN] | None = None
