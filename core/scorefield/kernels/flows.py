@@ -19,7 +19,7 @@ from scorefield.kernels.vectors import LANES
 from scorefield.lattice import Lattice
 from scorefield.runtime import full_precision, map_batches, seeded_generator
 
-SITES_PER_BATCH = {"cpu": 2**15, "cuda": 2**22}
+SITES_PER_BATCH = {"cpu": 2**15, "cuda": 2**23}
 """On a CPU the hidden layers should stay in cache; a GPU needs large batches to be busy."""
 
 

@@ -17,8 +17,10 @@ _CALLS_BEFORE_RECORDING = 2
 """The first fills any caches. A record costs several calls, and does not pay for arguments that seldom return."""
 _MOST_GRAPHS, _LARGEST_ARGUMENT = 128, 2**21
 """Each graph keeps memory of its own. Operations on more numbers than that outlast their launches anyway."""
-_IDLE_STREAMS = defaultdict[int, list[torch.cuda.Stream]](list)
-"""Of each device."""
+_IDLE_STREAMS, _LIVING = defaultdict[int, list[torch.cuda.Stream]](list), weakref.WeakSet["Replay"]()
+"""The streams of each device that are free, and the replays that have one."""
+_MOST_BEFORE_COLLECTING = 4
+"""Replays end in cycles of references, which take a third of a second to collect."""
 
 
 class _Graph(NamedTuple):
@@ -63,7 +65,9 @@ class Replay:
     @cached_property
     def _stream(self) -> torch.cuda.Stream:
         """No other living `Replay` records on it, as the end of a graph frees the cuBLAS workspace of its stream."""
-        gc.collect()  # of earlier ones, with their memory
+        if len(_LIVING) >= _MOST_BEFORE_COLLECTING:
+            gc.collect()
+        _LIVING.add(self)
         idle = _IDLE_STREAMS[torch.cuda.current_device()]
         weakref.finalize(self, idle.append, stream := idle.pop() if idle else torch.cuda.Stream())
         return stream

@@ -11,9 +11,9 @@ from scorefield.kernels.base import Kernel
 from scorefield.kernels.compiling import entry_point, inlined
 from scorefield.kernels.vectors import WIDE, Memory, Vector, load, negate_where_odd, store
 
-_ROUNDING = 1.5 * 2**23
+ROUNDING = 1.5 * 2**23
 """Adding this rounds a float32 to a whole number, and leaves that in the last bits."""
-_PI_HEAD, _PI_TAIL = 3.140625, math.pi - 3.140625
+PI_HEAD, PI_TAIL = 3.140625, math.pi - 3.140625
 """The head has so few bits that its multiples are exact, for phases up to 10⁵."""
 
 
@@ -23,18 +23,18 @@ def _fit(function: np.ufunc, first_power: int, terms: int) -> tuple[float, ...]:
     return tuple(np.linalg.lstsq(points[:, None] ** powers, function(points) - points**first_power)[0].tolist())
 
 
-_SINE, _COSINE = _fit(np.sin, 1, 4), _fit(np.cos, 0, 5)
+SINE, COSINE = _fit(np.sin, 1, 4), _fit(np.cos, 0, 5)
 
 
 @inlined
 def sine_and_cosine(phases: Vector) -> tuple[Vector, Vector]:
     """They are right to 2·10⁻⁷."""
-    bits = phases * (1 / math.pi) + _ROUNDING
-    half_turns = bits - _ROUNDING
-    rest = phases - half_turns * _PI_HEAD - half_turns * _PI_TAIL
+    bits = phases * (1 / math.pi) + ROUNDING
+    half_turns = bits - ROUNDING
+    rest = phases - half_turns * PI_HEAD - half_turns * PI_TAIL
     square = rest * rest
-    sine = ((_SINE[0] * square + _SINE[1]) * square + _SINE[2]) * square + _SINE[3]
-    cosine = (((_COSINE[0] * square + _COSINE[1]) * square + _COSINE[2]) * square + _COSINE[3]) * square + _COSINE[4]
+    sine = ((SINE[0] * square + SINE[1]) * square + SINE[2]) * square + SINE[3]
+    cosine = (((COSINE[0] * square + COSINE[1]) * square + COSINE[2]) * square + COSINE[3]) * square + COSINE[4]
     return negate_where_odd(rest + rest * square * sine, bits), negate_where_odd(1.0 + square * cosine, bits)
 
 

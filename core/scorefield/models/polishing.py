@@ -47,8 +47,9 @@ _SIZES: dict[Variable, tuple[int, int, int]] = {"field": (0, 16, 3), "auxiliary"
 """The channels that a level has over the score network, its units and its terms in time."""
 _ZERO_MODE_WIDTH = 1.3
 """The zero mode's noise is this wide, to teach the tails. A perfect flow has no force, so no weights are needed."""
-_SITES_PER_UPDATE = {"cpu": 2**11, "cuda": 2**16}
-_FEWEST_BATCHES, _MOST_DRAWS = 2, 64
+_SITES_PER_UPDATE, _MOST_DRAWS = {"cpu": 2**11, "cuda": 2**18}, {"cpu": 64, "cuda": 256}
+"""Up to so many sites, a GPU's update takes about as long as its launches."""
+_FEWEST_BATCHES = 2
 _ROUND_DRAWS = 512
 _POINTS_OF_A_RANGE = 33
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -269,10 +270,10 @@ def polishing_bytes(settings: TrainSettings, device: torch.device) -> int:
 
 def _draws_per_update(shape: tuple[int, ...], device: torch.device) -> int:
     """It does not depend on the number of threads, or the model would."""
-    fitting = min(_SITES_PER_UPDATE[device.type] // math.prod(shape), _MOST_DRAWS)
-    return (
-        _FEWEST_BATCHES * at_once if (at_once := fields_at_once(shape, device)) > 1 else max(_FEWEST_BATCHES, fitting)
-    )
+    if (at_once := fields_at_once(shape, device)) > 1:
+        return _FEWEST_BATCHES * at_once
+    fewest = _FEWEST_FOR_PAIRS if has_fast_flow(shape, device) else _FEWEST_BATCHES
+    return max(fewest, min(_SITES_PER_UPDATE[device.type] // math.prod(shape) // 2 * 2, _MOST_DRAWS[device.type]))
 
 
 def _groups(model: Diffusion) -> list[dict[str, Any]]:

@@ -9,8 +9,9 @@ from scorefield.kernels.tableau import GRADIENTS, PULL_BACK, VALUE, Tableau
 from scorefield.kernels.triton.stage import gather, site_layer, spread
 
 _TILE = 256
-_SUMMED_TILE = 64
-"""Where a tile is summed over, it is one warp's, which needs no shared memory."""
+_SITE_TILES = {VALUE: (512, 4), PULL_BACK: (256, 4), GRADIENTS: (64, 1)}
+"""The sites and the warps of a tile. A thread's sites share its loads of the weights, and a sum over one warp needs no
+shared memory."""
 
 
 class TritonFlow:
@@ -39,7 +40,7 @@ class TritonFlow:
             self._history(covectors.expand(2, -1, -1)),
             covectors.new_empty((2 * width + 1, count, volume)),
         )
-        of_tiles = covectors.new_empty((triton.cdiv(count * volume, _SUMMED_TILE), self._units, 2 * width))
+        of_tiles = covectors.new_empty((triton.cdiv(count * volume, _SITE_TILES[GRADIENTS][0]), self._units, 2 * width))
         of_modes, of_weights = (
             covectors.new_empty((stages, *each)) for each in (products[:, 0].shape, of_tiles[0].shape)
         )
@@ -68,7 +69,7 @@ class TritonFlow:
     ) -> None:
         lattice, (sides, _, count, volume), points = self._lattice, history.shape, self._path[stage % len(self._path)]
         covectors, channels = torch.empty_like(points), points.new_empty((sides * self._width * count, *lattice.shape))
-        size, tile, warps = count * volume, *((_SUMMED_TILE, 1) if task == GRADIENTS else (_TILE, 4))
+        size, tile, warps = count * volume, *_SITE_TILES[task]
         sizes, filters = (step, size, volume, len(lattice.shell_sizes), task, self._width, _TILE), self._filters[stage]
         with torch.cuda.device_of(history):
             grid = (triton.cdiv(size, _TILE),)

@@ -12,6 +12,7 @@ contiguous, for N fields, V modes, K shells, T stages, C channels, U units and a
 very code that runs later.
 """
 
+import math
 from collections.abc import Callable
 from inspect import signature
 from typing import Any
@@ -19,9 +20,11 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from scorefield.kernels import tableau
+from scorefield.kernels import sines, tableau
 
 VALUE, PULL_BACK, GRADIENTS = map(tl.constexpr, (tableau.VALUE, tableau.PULL_BACK, tableau.GRADIENTS))
+_ROUNDING, _PI_HEAD, _PI_TAIL, _PER_PI = map(tl.constexpr, (sines.ROUNDING, sines.PI_HEAD, sines.PI_TAIL, 1 / math.pi))
+_SINE, _COSINE = tl.constexpr((*sines.SINE, 1.0)), tl.constexpr((*sines.COSINE, 1.0))
 
 
 def _kernel(function: Callable[..., None]) -> Any:
@@ -95,7 +98,7 @@ def site_layer(
     for unit in range(units):
         row = weights + unit * (2 * width + 1)
         phase, gain = _mix(row, given, 0, width), tl.load(row + 2 * width)
-        sine, cosine = tl.sin(phase), tl.cos(phase)
+        sine, cosine = _sine_and_cosine(phase)
         trace += gain * (cosine - 1)
         latest = ()
         for channel in tl.static_range(width):
@@ -116,6 +119,24 @@ def site_layer(
         tl.store(channels + block * count, found[block], inside)
     if task != GRADIENTS:
         tl.store(sums + at, tl.load(sums + at, inside) + factor * trace, inside)
+
+
+@triton.jit
+def _sine_and_cosine(phases: tl.tensor) -> tl.tuple:
+    """By the series of `scorefield.kernels.sines`, which share their work. CUDA's own cost four times as much."""
+    bits = phases * _PER_PI + _ROUNDING
+    half_turns = bits - _ROUNDING
+    rest = phases - half_turns * _PI_HEAD - half_turns * _PI_TAIL
+    sign, square = tl.where(bits.to(tl.int32, bitcast=True) & 1 == 1, -1.0, 1.0), rest * rest
+    return sign * rest * _polynomial(_SINE, 5, square), sign * _polynomial(_COSINE, 6, square)
+
+
+@triton.jit
+def _polynomial(terms: tl.constexpr, count: tl.constexpr, values: tl.tensor) -> tl.tensor:
+    total = terms[0] * values + terms[1]
+    for term in tl.static_range(2, count):
+        total = total * values + terms[term]
+    return total
 
 
 @triton.jit

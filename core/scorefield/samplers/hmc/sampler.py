@@ -23,7 +23,7 @@ _SITES_PER_BATCH = {"cpu": 2**17, "cuda": 2**22}
 SHORTEST_CHAIN = 200
 """Stored configurations in a chain, where `samples` allows: four times what the checks ask at τ_int = 1."""
 _FEWEST_CHAINS = 4
-_MOST_CHAINS = 1024
+_MOST_CHAINS = {"cpu": 1024, "cuda": 4096}
 _MOST_THINNING = 256
 _BYTES_PER_SITE = 56
 """What each chain takes at the peak of a trajectory, or of storing its end."""
@@ -44,7 +44,7 @@ class Hmc:
         self.generator = seeded_generator(seed, "hmc", device)
         self._jitter = np.random.default_rng(derive_seed(seed, "jitter"))
 
-        fitting = min(_SITES_PER_BATCH[device.type] // volume, _MOST_CHAINS)
+        fitting = min(_SITES_PER_BATCH[device.type] // volume, _MOST_CHAINS[device.type])
         wanted = max(_FEWEST_CHAINS, min(fitting, settings.samples // SHORTEST_CHAIN))
         self.chain_count = settings.chains or min(wanted, settings.samples)
         # Tuning is steadier with more chains, and on a small lattice they cost nothing.
