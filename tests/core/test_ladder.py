@@ -65,7 +65,7 @@ def test_a_ladder_goes_on_exactly_and_its_record_repeats_it(monkeypatch, tmp_pat
 def test_the_last_lattice_always_has_time_to_settle_and_has_most_of_it_where_that_is_ample(seconds, count, growth):
     shares = time_shares(costs := [0.01 * growth**rung for rung in range(count)], seconds)
     assert (sum(shares), min(shares) > 0) == (pytest.approx(1), True)
-    assert shares[-1] >= min(0.5, 50 * costs[-1] / seconds)
+    assert shares[-1] >= min(0.7, 50 * costs[-1] / seconds)
     assert shares[-1] > 0.5 or seconds < 1000 * costs[-1]
 
 

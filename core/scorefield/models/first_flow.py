@@ -37,8 +37,8 @@ def start_from_score(model: Diffusion, modes: Tensor, generator: torch.Generator
 
 
 @torch.no_grad()
-def start_from_model(model: Diffusion, earlier: Diffusion, generator: torch.Generator) -> None:
-    """Take over the polished flow of another lattice or theory, and fit its humps to this one."""
+def start_from_model(model: Diffusion, earlier: Diffusion, generator: torch.Generator, is_resized: bool) -> None:
+    """Take over the polished flow of another size, or else of another theory, and fit its humps to this one."""
     assert model.flow
     assert earlier.flow
     model.flow.unit.copy_(earlier.flow.unit)
@@ -53,7 +53,7 @@ def start_from_model(model: Diffusion, earlier: Diffusion, generator: torch.Gene
         assert before.flow
         point.flow.start.continue_from(before.flow.start)
         with suppress(NumericalError):
-            _refit_humps(point, point.flow.start, generator)
+            _refit_humps(point, point.flow.start, before.flow.start if is_resized else None, generator)
         starts.append(point.flow.start)
     # A range is bridged as a whole or not at all, since its start must be smooth in the coupling.
     if all(_has_weight_in_gap(point, start, generator) for point, start in zip(points, starts, strict=True)):
@@ -62,12 +62,14 @@ def start_from_model(model: Diffusion, earlier: Diffusion, generator: torch.Gene
     _set_starts(model, starts)
 
 
-def _refit_humps(model: Diffusion, start: Start, generator: torch.Generator) -> None:
+def _refit_humps(model: Diffusion, start: Start, other_size: Start | None, generator: torch.Generator) -> None:
     for _ in range(_MOST_REFITS):
         model.prior.become(TwoHumps(*start.shape[:2]))
         normal, log_weights = probe(model, _DRAWS, _REFIT_WIDTH, generator, ROUND_STEPS)
         before = start.humps
         start.refit_humps(model.prior(normal)[0], log_weights)
+        if other_size:
+            start.limit_growth(other_size)
         if math.dist(before, start.humps) < _SETTLED * before[1]:
             break
 

@@ -29,7 +29,7 @@ _FEWEST_UPDATES = 100
 """A ladder whose first rung is shorter would not pay for the judging of its models."""
 _AMPLE_UPDATES = 1000
 """The fine levels need many updates, on a lattice of any size."""
-_UPDATES_TO_SETTLE, _MOST_TO_SETTLE = 50, 0.5
+_UPDATES_TO_SETTLE, _MOST_TO_SETTLE = 50, 0.7
 """The coarse levels need about so many on the last lattice, for which it may take up to this share of the time."""
 _FIRST_SLOWNESS = 2.0
 """What an update is taken to cost over its `update_seconds`, until a rung has shown that."""

@@ -91,6 +91,21 @@ class Start(nn.Module):
         self._place_humps(*(float(self.zero_unit) * float(each) for each in (found.centre, found.log_width.exp())))
 
     @torch.no_grad()
+    def limit_growth(self, other: "Start") -> None:
+        """Keep the humps where those of another size of this theory can have gone, if they overlapped there.
+
+        Neither √⟨z_0²⟩ nor centre/width grows faster than √V. A flow that is still poor between the vacua has its best
+        weights ever further out, and refitting would follow them.
+        """
+        (centre, width), before = self.humps, other.humps
+        if before[0] > _ORDERED * before[1]:
+            return
+        growth = math.sqrt(max(1, self._lattice.volume / other._lattice.volume))
+        width = max(width, centre / (growth * max(1, before[0] / before[1])))
+        scale = min(1, growth * math.hypot(*before) / math.hypot(centre, width))
+        self._place_humps(scale * centre, scale * width)
+
+    @torch.no_grad()
     def bridge_gap(self) -> None:
         """Widen the humps inwards until they overlap."""
         centre, width = self.humps

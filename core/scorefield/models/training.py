@@ -282,12 +282,12 @@ class Training:
         elif self._goes_on:
             model.load_state_dict(earlier.state_dict() | model.network.state_dict(prefix="network."))
         elif self._is_resized:
-            start_from_model(model, earlier, self._generator)
+            start_from_model(model, earlier, self._generator, is_resized=True)
         else:
             start_from_score(model, modes, self._generator)
             self._fit.conclude()
             own, before = self._selection.offer(model)[1], copy.deepcopy(model.state_dict())
-            start_from_model(model, earlier, self._generator)
+            start_from_model(model, earlier, self._generator, is_resized=False)
             self._fit.conclude()
             if self._selection.offer(model)[1] >= own:
                 model.load_state_dict(before)
