@@ -98,3 +98,24 @@ def test_on_a_larger_lattice_draws_start_between_the_vacua_only_if_the_theory_ha
     large = scorefield.train(small.theory.model_copy(update={"shape": (8, 8, 8)}), init=small, updates=6, seed=1)
     centre, width = large.diffusion.flow.start.humps
     assert centre / width < 2.3 if is_critical else centre / width > 6
+
+
+@pytest.mark.parametrize(
+    ("before", "refitted", "expected"),
+    [
+        ((12, 5), (20, 9), (20, 9)),
+        ((12, 5), (96, 40), (24, 10)),
+        ((12, 5), (24, 1), (24, 5)),
+        ((50, 5), (104, 4), (104, 4)),
+    ],
+)
+def test_overlapping_humps_grow_and_part_no_faster_than_the_root_of_the_volume(before, refitted, expected):
+    small, large = (
+        Start(action_of(Theory(shape=(extent, extent), kappa=0.25, lambda_=1), torch.device("cpu")))
+        for extent in (4, 8)
+    )
+    with torch.no_grad():
+        small._place_humps(*before)
+        large._place_humps(*refitted)
+    large.limit_growth(small)
+    assert large.humps == pytest.approx(expected, rel=1e-5)

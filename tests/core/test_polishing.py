@@ -12,11 +12,11 @@ from pydantic import ValidationError
 import scorefield
 from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
+from scorefield.analysis.weights import effective_share_from_target
 from scorefield.kernels.sines import sines_and_cosines
 from scorefield.models.path import ReversePath
 from scorefield.models.polishing import Polishing
 from scorefield.models.prior import TwoHumps, ZeroModePrior
-from scorefield.runs.study import ess_from_hmc
 from scorefield.specs.recipe import Recipe
 from scorefield.specs.settings import TrainSettings
 from tests import exact
@@ -86,7 +86,8 @@ def test_polishing_raises_the_ess_from_both_sides_and_stays_right(polished):
     assert estimate.reliable
     assert max(map(abs, REFERENCE[BROKEN].z_scores(estimate).values())) < 4
     assert estimate.ess > max(plain.training.ess, REFERENCE[BROKEN].paper_ess)
-    assert ess_from_hmc(polished, np.concatenate(fields)) == pytest.approx(estimate.ess, abs=0.01)
+    from_hmc = effective_share_from_target(polished.log_weights(np.concatenate(fields)))
+    assert from_hmc == pytest.approx(estimate.ess, abs=0.01)
 
 
 def test_polishing_leaves_the_score_to_the_paths(polished):

@@ -15,9 +15,9 @@ from benchmarks.reference import REFERENCE
 from scorefield import InputError, Theory
 from scorefield.actions.registry import action_of
 from scorefield.analysis.estimates import z_score
+from scorefield.analysis.weights import effective_share_from_target
 from scorefield.models.data import TrainingData
 from scorefield.models.score import Diffusion
-from scorefield.runs.study import ess_from_hmc
 from scorefield.specs.recipe import Recipe, Target
 from scorefield.specs.records import Architecture
 from scorefield.specs.settings import TrainSettings
@@ -148,4 +148,5 @@ def test_the_papers_method_is_right_by_both_weights_and_from_its_file(device, tm
     for estimate in (by_default, by_flow):
         exact.assert_agrees(estimate, exact.quadrature(theory))
     scorefield.run_hmc(theory, 2000, seed=1, on_batch=lambda batch: fields.append(batch.fields))
-    assert ess_from_hmc(model, np.concatenate(fields)) == pytest.approx(by_default.ess, abs=0.05)
+    from_hmc = effective_share_from_target(model.log_weights(np.concatenate(fields)))
+    assert from_hmc == pytest.approx(by_default.ess, abs=0.05)

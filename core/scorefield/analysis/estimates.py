@@ -7,11 +7,11 @@ from scorefield.analysis.checks import LARGEST_Z, Checks
 from scorefield.analysis.identities import check_identities
 from scorefield.analysis.observables import curves
 from scorefield.analysis.of_chains import check_chains
-from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density
+from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density, missed_share
 from scorefield.analysis.reweighting import Reweighting, reweighted
 from scorefield.analysis.symmetry import is_lopsided, with_both_vacua
-from scorefield.analysis.weights import effective_share
-from scorefield.ensemble import INDEPENDENT, Ensemble
+from scorefield.analysis.weights import effective_share, effective_share_from_target
+from scorefield.ensemble import INDEPENDENT, Ensemble, Floats
 from scorefield.files.atomic import FilePath
 from scorefield.files.ensemble_file import as_ensemble
 from scorefield.specs.records import (
@@ -124,19 +124,24 @@ def z_score(first: Measured, second: Measured) -> float:
     return (first.value - second.value) / math.hypot(first.error, second.error)
 
 
-def compare(training: TrainingRecord, diffusion: Estimate, hmc: Estimate, ess_from_hmc: float | None) -> Study:
-    """A study is reliable if both of its sides are, and they agree on every observable."""
+def compare(training: TrainingRecord, diffusion: Estimate, hmc: Estimate, log_weights: Floats | None) -> Study:
+    """A study is reliable if both of its sides are, they agree on every observable, and the model misses no region.
+
+    `log_weights` are those that the model gives to some of HMC's configurations, if it gives them any.
+    """
     z = {name: z_score(value, hmc.numbers[name]) for name, value in diffusion.numbers.items() if name in hmc.numbers}
     problems = [f"Diffusion: {problem}" for problem in diffusion.problems]
     problems += [f"HMC: {problem}" for problem in hmc.problems]
     if apart := [f"{name} ({abs(score):.1f}σ)" for name, score in z.items() if abs(score) > LARGEST_Z]:
         problems.append(f"The samplers disagree on {', '.join(apart)}: train for longer, and take more samples.")
+    if log_weights is not None and diffusion.reliable and (missed := missed_share(diffusion, log_weights)):
+        problems.append(f"The draws cannot reach {missed:.1%} of HMC's configurations: {BETTER_MODEL}.")
     return Study(
         training=training,
         diffusion=diffusion,
         hmc=hmc,
         z=z,
-        ess_from_hmc=ess_from_hmc,
+        ess_from_hmc=None if log_weights is None else effective_share_from_target(log_weights),
         reliable=not problems,
         problems=problems,
     )

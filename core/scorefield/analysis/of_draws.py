@@ -9,13 +9,14 @@ from scorefield.analysis.controls import Controls, largest_offset
 from scorefield.analysis.weights import effective_share, pareto_shape, tail_of, upper_width
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import DrawRecord
-from scorefield.specs.results import Measured
+from scorefield.specs.results import Estimate, Measured
 
 LARGEST_PARETO_SHAPE = 0.7
 LARGEST_HARMLESS_TAIL = 1.5
 """Mean weight in the tail over the mean of all, below which a large k̂ only describes a ripple on equal weights."""
 _LARGEST_ADVICE = 1000
 _LARGEST_OFFSET = 6.0
+_FEWEST_MISSED, _SHARE_OF_ERROR = 2, 0.25
 BETTER_MODEL = "train for longer, or run a Markov chain from the model"
 
 
@@ -62,6 +63,18 @@ def check_weights(checks: Checks, weights: Floats, independent_samples: float, r
         checks.problems.append(
             f"The weights are too uneven to trust their errors (ln w has a width of {width:.2f}): {more}{remedy}."
         )
+
+
+def missed_share(draws: Estimate, log_weights: Floats) -> float:
+    """The share of the theory that the draws miss, if that matters, from ln w of configurations of the theory itself.
+
+    A region where w exceeds N⟨w⟩ has less than one of N draws, whatever its weight. Without it, an observable is off by
+    about that weight times its scatter.
+    """
+    log_z = -draws.theory.volume * draws.numbers["free_energy_density"].value
+    missed = int((log_weights > log_z + math.log(draws.samples)).sum())
+    harmless = _SHARE_OF_ERROR / math.sqrt(draws.equivalent_samples or draws.effective_samples)
+    return missed / len(log_weights) if missed >= max(_FEWEST_MISSED, harmless * len(log_weights)) else 0.0
 
 
 def free_energy_density(ensemble: Ensemble, mean: Averages, bias: float) -> Measured:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from scorefield.analysis import plots
 from scorefield.analysis.estimates import compare
-from scorefield.analysis.weights import effective_share_from_target
+from scorefield.ensemble import Floats
 from scorefield.errors import InputError, NumericalError, validating
 from scorefield.files.ensemble_file import read_configurations
 from scorefield.models.model import Model
@@ -37,7 +37,7 @@ class StudyPlan(Plan[StudySettings, Study]):
         host.report(Progress(stage="analysis"))
         probe = read_configurations(chains, stop=size)["field"].copy() if chains.path else np.stack(first)
         estimates = host.estimate(drawing, draws), host.estimate(running, chains)
-        return compare(model.training, *estimates, ess_from_hmc(model, probe))
+        return compare(model.training, *estimates, finite_log_weights(model, probe))
 
     def illustrate(self, result: Study, host: Host) -> Iterator[bytes]:
         fields = {step.name: read_configurations(host.product(step), stop=4)["field"] for step in self.steps[1:]}
@@ -57,10 +57,10 @@ class StudyPlan(Plan[StudySettings, Study]):
             return settings.with_default_seed(Study.model_validate_json(earlier.read_bytes()).training.seed)
 
 
-def ess_from_hmc(model: Model, fields: NDArray[np.float32]) -> float | None:
-    """The model's ESS as seen from configurations of the theory (N, *shape); None if it gives them no density."""
+def finite_log_weights(model: Model, fields: NDArray[np.float32]) -> Floats | None:
+    """ln w of configurations of the theory (N, *shape); None if the model gives any of them no density."""
     try:
         log_weights = model.log_weights(fields)
     except NumericalError:
         return None
-    return effective_share_from_target(log_weights) if np.isfinite(log_weights).all() else None
+    return log_weights if np.isfinite(log_weights).all() else None
