@@ -96,7 +96,7 @@ def test_every_target_teaches_both_networks(target, device, tmp_path):
     if target.startswith("iw-"):  # which are right only where some candidates come near the theory
         options |= {"candidates": 1024, "sigma_max": 2}
     updates = 80
-    if target == "d-tsi":  # whose noise grows as σ², and drowns what a UNet learns in so few small batches
+    if target in ("tsi", "d-tsi"):  # whose noise grows as σ², and drowns what is learned in so few small batches
         options["sigma_max"], updates = 2, 240
 
     def mean_log_weight(**choices):

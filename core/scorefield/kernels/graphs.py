@@ -98,6 +98,7 @@ class Replay:
             recording = torch.cuda.graph(record, pool, stream, capture_error_mode="thread_local")
             with _no_collection(), torch.cuda.stream(stream), recording:  # which stays on its stream if it fails
                 self._graphs[key] = _Graph(record, call())
+            torch.cuda.current_stream().wait_stream(stream)  # a record starts by rewinding the generators on its stream
             return zip(self._graphs[key].replay(), expected, strict=True)
 
         try:
