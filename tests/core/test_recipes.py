@@ -95,9 +95,9 @@ def test_every_target_teaches_both_networks(target, device, tmp_path):
         options["ensemble"] = scorefield.run_hmc(TINY[0], 2000, seed=1, out=tmp_path / "hmc.h5").path
     if target.startswith("iw-"):  # which are right only where some candidates come near the theory
         options |= {"candidates": 1024, "sigma_max": 2}
-    updates = 80
+    updates = 240 if target == "d-tsi" else 80
     if target in ("tsi", "d-tsi"):  # whose noise grows as σ², and drowns what is learned in so few small batches
-        options["sigma_max"], updates = 2, 240
+        options["sigma_max"] = 2
 
     def mean_log_weight(**choices):
         """ln Z less the divergence of the model's paths from the theory's."""
