@@ -79,4 +79,5 @@ def test_running_out_of_memory_all_the_same_is_put_into_words():
         with pytest.raises((MemoryError, RuntimeError)) as caught:
             allocate()
         assert describe_out_of_memory(caught.value).startswith("out of memory: use a smaller lattice")
+    assert describe_out_of_memory(RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`"))
     assert describe_out_of_memory(RuntimeError("a fault in the program")) is None
