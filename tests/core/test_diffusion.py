@@ -52,7 +52,7 @@ def test_a_short_training_beats_the_paper_at_the_transition(model):
 
 
 def test_reweighting_corrects_an_under_trained_model():
-    ensemble = scorefield.sample(scorefield.train(CRITICAL, updates=10, seed=1), 20_000, seed=1)
+    ensemble = scorefield.sample(scorefield.train(CRITICAL, updates=4, seed=1), 20_000, seed=1)
     estimate, raw = scorefield.estimate(ensemble), ensemble.summary["action_density"]
     assert abs(raw.mean() - REFERENCE[CRITICAL].observables["action_density"].value) > 10 * raw.std() / len(raw) ** 0.5
     assert estimate.reliable

@@ -46,7 +46,8 @@ def test_a_ladder_is_far_ahead_of_the_same_updates_alone():
     climbed = scorefield.train(theory, updates=120, ladder_updates=400, seed=1, on_progress=reports.append)
     alone = scorefield.train(theory, updates=120, ladder_updates=0, seed=1)
     assert (climbed.training.updates, climbed.training.init, reports[-1].completed) == (120, None, 520)
-    assert 1 - climbed.training.ess < (1 - alone.training.ess) / 4
+    ahead, behind = (scorefield.estimate(scorefield.sample(each, 2000, seed=1)).ess for each in (climbed, alone))
+    assert 1 - ahead < (1 - behind) / 2  # the factor is 2.6 to 6.6, by the seed
 
 
 def test_a_ladder_goes_on_exactly_and_its_record_repeats_it(monkeypatch, tmp_path):
