@@ -21,7 +21,7 @@ from tests.theories import CPU, CRITICAL
 def make(request, model):
     """A call, and goals that take it some ten thousand configurations."""
     if request.param == "draws":
-        goals = {"binder_cumulant": 2e-4, "free_energy_density": 1e-3}
+        goals = {"binder_cumulant": 6e-5, "free_energy_density": 1e-3}
         return lambda **more: scorefield.sample(model, until=goals, seed=1, **more), goals
     goals = {"susceptibility": 0.2}
     return lambda **more: scorefield.run_hmc(CRITICAL, until=goals, seed=1, **more), goals

@@ -29,6 +29,9 @@ _OVERESTIMATE = 10
 _MARGIN = 1.03
 _MOST_GROWTH = 4
 """Bounds a stretch, as one outlier can inflate an error. It also bounds what is spent on passing the checks."""
+_NEAR = 1.5
+"""With controls, one draw from a tail can be most of an error, and its part falls as 1/N. So where more than this
+many times the draws seem needed, a stretch goes only as far as that would ask."""
 _LARGEST_BIAS = 0.9
 """An error is out of reach if the integrator and rounding take more than this share of it."""
 
@@ -149,10 +152,10 @@ class Until:
             first = min(math.ceil(_FIRST_SHARE * self._expected), _LONGEST_FIRST * self._pilot)
             self._run.extend(max(self._pilot, first))
             return
-        size = self._run.samples
-        wanted = (
-            min(_MARGIN * found.needed, _MOST_GROWTH * size) if size < found.needed < _MOST_GROWTH * self._most else 0
-        )
+        size, needed = self._run.samples, _MARGIN * found.needed
+        if needed > _NEAR * size and self._run.finish().has_controls:
+            needed = math.sqrt(needed * size)
+        wanted = min(needed, _MOST_GROWTH * size) if size < found.needed < _MOST_GROWTH * self._most else 0
         if not found.is_sound and size < _MOST_GROWTH * max(self._expected, DEFAULT_SAMPLES):
             wanted = max(wanted, 2 * size)
         if (wanted := min(math.ceil(wanted), self._most)) > size:
