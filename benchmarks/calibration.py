@@ -15,7 +15,7 @@ from scipy.stats import binom
 
 import scorefield
 from benchmarks.reference import REFERENCE
-from scorefield import Ensemble, Measured, Theory
+from scorefield import CustomTheory, Ensemble, Measured, Theory
 from scorefield.analysis.estimates import z_score
 from scorefield.models.flow import Flow
 from scorefield.samplers.draws import noise_for
@@ -23,6 +23,12 @@ from scorefield.samplers.draws import noise_for
 Numbers = dict[str, Measured]
 RUNS_PER_MODEL = 50
 TRUTH_SAMPLES = 400_000
+
+
+def sine_gordon(phi: torch.Tensor) -> torch.Tensor:
+    """With a mass term, and unequal axes."""
+    kinetic = (phi.roll(1, 1) - phi) ** 2 / 2 + (phi.roll(1, 2) - phi) ** 2 / 4
+    return (kinetic + 0.1 * phi**2 - 0.5 * (2 * phi).cos()).sum((1, 2))
 
 
 def square(extent: int, kappa: float, lambda_: float = 0.022) -> Theory:
@@ -36,6 +42,8 @@ IN_A_FIELD = Theory(shape=(8, 8), kappa=0.275, lambda_=0.022, external_field=0.0
 STRONG_8, DEEP = square(8, 0.3307, 0.5), square(8, 0.3)
 WELLS, ISING = square(8, 0.25, 5), square(8, 0.22, math.inf)
 """Their models learn the auxiliary field."""
+TWO_COMPONENTS = Theory(shape=(8, 8), kappa=0.55, lambda_=1, components=2)
+SINE_GORDON = CustomTheory((6, 8), sine_gordon)
 
 
 @dataclass(frozen=True)
@@ -99,8 +107,8 @@ def trained(theory: Theory, updates: int | None, seed: int) -> scorefield.Model:
 
 def by_hmc(theory: Theory, samples: int, sampled_at: float | None = None) -> Group:
     def run(samples: int, seed: int) -> Numbers:
-        sampled = theory.model_copy(update={"kappa": sampled_at or theory.kappa})
-        return accepted(scorefield.run_hmc(sampled, samples, seed=seed), theory.kappa)
+        sampled = theory.at_coupling(sampled_at or theory.coupling_value)
+        return accepted(scorefield.run_hmc(sampled, samples, seed=seed), theory.coupling_value)
 
     name = f"HMC at κ = {sampled_at}, reweighted" if sampled_at else "HMC"
     return Group(name, theory, samples, run, partial(truth_by_hmc, theory), samples == 10_000 and not sampled_at)
@@ -126,12 +134,12 @@ def crossing(samples: int, seed: int) -> Numbers:
 
 def groups() -> Iterator[Group]:
     papers = [square(extent, kappa) for extent, kappa in itertools.product((4, 8, 16), (0.25, 0.2705, 0.28))]
-    for theory in papers:
+    for theory in (*papers, TWO_COMPONENTS, SINE_GORDON):
         yield by_hmc(theory, 10_000)
     yield by_hmc(STRONG, 2000)
     yield by_hmc(CRITICAL, 10_000, sampled_at=0.2672)
     defaults = (CRITICAL, BROKEN, DEEP, STRONG_8, WELLS, ISING, IN_A_FIELD, square(16, 0.2705), square(16, 0.28))
-    for theory, samples in itertools.product((*defaults, NEARLY_FREE), (500, 10_000)):
+    for theory, samples in itertools.product((*defaults, NEARLY_FREE, TWO_COMPONENTS, SINE_GORDON), (500, 10_000)):
         yield by_model(theory, None, samples)
     poor = ((CRITICAL, 20), (CRITICAL, 100), (BROKEN, 150), (STRONG_8, 250), (ISING, 150), (IN_A_FIELD, 100))
     for theory, updates in poor:

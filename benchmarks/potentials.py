@@ -16,7 +16,7 @@ def main() -> None:
     print("| --- " * 7 + "|")
     missed = False
     for theory, point in REFERENCE.items():
-        for seed in seeds if theory.external_field or theory.terms else ():
+        for seed in seeds if theory.external_field or theory.terms or theory.has_vectors else ():
             study = scorefield.run_study(theory, DRAWS, seed=seed)
             estimates = (study.diffusion, study.hmc, scorefield.free_energy(theory, seed=seed))
             worst = [max(map(abs, point.z_scores(estimate).values())) for estimate in estimates]

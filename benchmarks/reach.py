@@ -20,8 +20,10 @@ class Row(NamedTuple):
     least_ess: float
 
 
-def _row(shape: tuple[int, ...], kappa: float, lambda_: float, minutes: float | None, least_ess: float) -> Row:
-    return Row(Theory(shape=shape, kappa=kappa, lambda_=lambda_), minutes, least_ess)
+def _row(
+    shape: tuple[int, ...], kappa: float, lambda_: float, minutes: float | None, least_ess: float, components: int = 1
+) -> Row:
+    return Row(Theory(shape=shape, kappa=kappa, lambda_=lambda_, components=components), minutes, least_ess)
 
 
 ROWS = {
@@ -37,6 +39,8 @@ ROWS = {
     "ising-128": _row((128, 128), 0.22, math.inf, 120, 0),
     "3d": _row((16, 16, 16), 0.1923, 0.9, 10, 0.92),
     "4d": _row((8, 8, 8, 8), 0.134, 1, 10, 0.90),
+    "xy-32": _row((32, 32), 0.56, math.inf, 10, 0.70, components=2),
+    "o4-8": _row((8, 8, 8), 0.355, 1, 10, 0.70, components=4),
 }
 PUBLISHED = {
     ROWS["weak-128"].theory: ((0.4446, 0.0023), (771.6, 6.9), (0.4815, 0.0027), (1.41936, 0.00061)),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+import torch
 
 import scorefield
 from tests.theories import CRITICAL
@@ -24,14 +25,16 @@ CALLS = [name for name in scorefield.__all__ if inspect.isfunction(getattr(score
 SHOWN_WITH_ANOTHER = ("load_benchmark", "summarise_benchmark")
 
 
-@pytest.mark.parametrize("name", [*(name for name in CALLS if name not in SHOWN_WITH_ANOTHER), "Theory", "Model"])
+@pytest.mark.parametrize(
+    "name", [*(name for name in CALLS if name not in SHOWN_WITH_ANOTHER), "Theory", "CustomTheory", "Model", "Proposal"]
+)
 def test_a_call_documents_itself_with_an_example_that_runs(name, model_file, ensemble_file, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for file in (model_file, ensemble_file):
         shutil.copy(file, tmp_path)
     public, names = (
         getattr(scorefield, name),
-        {"scorefield": scorefield, "numpy": numpy, "Path": Path, "theory": CRITICAL},
+        {"scorefield": scorefield, "numpy": numpy, "torch": torch, "Path": Path, "theory": CRITICAL},
     )
     results = [doctest.DocTestRunner().run(each) for each in doctest.DocTestFinder().find(public, globs=names)]
     assert sum(each.attempted for each in results)
@@ -46,6 +49,14 @@ def test_the_python_page_runs(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     run_page("python.md")
     assert re.match(r"diffusion 0\.4\d+\(\d\d\)\nhmc 0\.4\d+\(\d\d\)\n1\.\d+\n", capsys.readouterr().out)
+
+
+def test_the_page_of_ones_own_action_and_sampler_runs(monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_page("your-own.md")
+    assert re.fullmatch(
+        r"True\n0\.\d+\(\d\d\) 0\.\d+\(\d\d\)\n-?0\.\d+\(\d\d\)\nTrue 0\.\d+\n", capsys.readouterr().out
+    )
 
 
 def test_the_page_of_parts_runs(capsys):

@@ -1,3 +1,4 @@
+from .actions.custom.theory import CustomTheory as CustomTheory
 from .analysis.estimates import estimate as estimate
 from .calls import free_energy as free_energy
 from .calls import run_chain as run_chain
@@ -6,6 +7,7 @@ from .calls import run_scan as run_scan
 from .calls import run_study as run_study
 from .calls import sample as sample
 from .calls import train as train
+from .comparison import compare_with_hmc as compare_with_hmc
 from .csv_export import export_csv as export_csv
 from .ensemble import Batch as Batch
 from .ensemble import Ensemble as Ensemble
@@ -22,6 +24,8 @@ from .files.ensemble_file import read_configurations as read_configurations
 from .files.importing import import_ensemble as import_ensemble
 from .models.model import Model as Model
 from .models.model import load_model as load_model
+from .samplers.proposal import Proposal as Proposal
+from .specs.results import Comparison as Comparison
 from .specs.results import Estimate as Estimate
 from .specs.results import Measured as Measured
 from .specs.results import Progress as Progress

@@ -13,6 +13,7 @@ from scorefield.runs.kinds import KINDS
 from scorefield.runs.local import execute
 from scorefield.runs.plans import OnBatch
 from scorefield.runtime import Device
+from scorefield.samplers.proposal import Proposal
 from scorefield.specs.parts import Grid, ScheduleName, Solver
 from scorefield.specs.records import Weights
 from scorefield.specs.results import Estimate, OnProgress, Study
@@ -24,7 +25,7 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 
 _NONE: Mapping[Any, float] = MappingProxyType({})
 _BESIDE_THE_SETTINGS = {
-    "model": "A model, or the path of its file.",
+    "model": "A model, the path of its file, or a `Proposal` of your own.",
     "ensemble": "The data of a `d-` target: an ensemble that has a file, or that file's path.",
     "init": "A model to start from, or its path: best one of a smaller lattice or a nearby theory.",
     "device": "`cpu`, `cuda` or `cuda:N`. By default that of a given model, or else CUDA if there is one.",
@@ -49,7 +50,7 @@ def _documented(name: str) -> Callable[[Call], Call]:
 
     def document(call: Call) -> Call:
         known = {each: field.description for each, field in KINDS[name].settings.model_fields.items()}
-        known |= _BESIDE_THE_SETTINGS | {"theory": "The `Theory`."}
+        known |= _BESIDE_THE_SETTINGS | {"theory": "The `Theory` or `CustomTheory`."}
         arguments = [
             fill(f"{each}: {known[each]}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
             for each in signature(call).parameters
@@ -135,7 +136,7 @@ def train(
 
 @_documented("sample")
 def sample(
-    model: Model | FilePath,
+    model: Model | Proposal | FilePath,
     samples: int = DEFAULT_SAMPLES,
     *,
     until: Mapping[Observable, float] = _NONE,
@@ -198,7 +199,7 @@ def run_hmc(
 
 @_documented("chain")
 def run_chain(
-    model: Model | FilePath,
+    model: Model | Proposal | FilePath,
     samples: int = DEFAULT_SAMPLES,
     *,
     kappa: float | None = None,
@@ -259,6 +260,7 @@ def run_scan(
     *,
     external_field: float = 0.0,
     terms: Mapping[int, float] = _NONE,
+    components: int = 1,
     method: ScanMethod = "hmc",
     dimensions: int = 2,
     points: int | None = None,

@@ -20,31 +20,37 @@ class Lattice:
     inverse, so modes have the shape and dtype of fields, and each is one real degree of freedom.
 
     Attributes:
-        axes: The lattice's axes in a batch of fields (..., *shape).
+        shape: That of a field: the `extents`, and then any axis of `components`, which the transform leaves alone.
+        volume: The number of sites, V.
+        size: The number of values in a field, or of modes.
+        axes: A field's axes in a batch (..., *shape).
         momentum_squared: p̂² = Σ_μ (2 − 2 cos k_μ) of each mode, (*shape) in float64.
         shell: Number of each mode's shell, (*shape). A shell holds the modes of equal p̂²; shell 0 is the zero mode.
         shell_sizes: Modes in each shell, (shells,).
     """
 
-    def __init__(self, shape: tuple[int, ...], device: torch.device, shell: Tensor | None = None) -> None:
-        """`shell` (V,) may group the modes in another way, with the zero mode alone in shell 0."""
-        self.shape = shape
-        self.device = device
-        self.volume = math.prod(shape)
+    def __init__(
+        self, extents: tuple[int, ...], device: torch.device, shell: Tensor | None = None, components: int = 1
+    ) -> None:
+        """`shell` (V,) may group the momenta in another way, with zero alone in shell 0."""
+        self.extents, self.device, self.components = extents, device, components
+        self.shape = shape = (*extents, components) if components > 1 else extents
+        self.volume, self.size = math.prod(extents), math.prod(shape)
         self.axes = tuple(range(-len(shape), 0))
 
         # Shells are found on the CPU, so that they are numbered alike on every device.
-        wave_numbers = [torch.fft.fftfreq(extent, dtype=torch.float64).abs() for extent in shape]
+        wave_numbers = [torch.fft.fftfreq(extent, dtype=torch.float64).abs() for extent in extents]
         grids = torch.meshgrid(*wave_numbers, indexing="ij")
         momentum_squared = torch.stack([4 * torch.sin(math.pi * grid) ** 2 for grid in grids]).sum(0)
         if shell is None:
             shell = momentum_squared.log().round(decimals=9).unique(return_inverse=True)[1]
-        self.momentum_squared = momentum_squared.to(device)
+        momentum_squared, shell = (each.repeat_interleave(components) for each in (momentum_squared, shell))
+        self.momentum_squared = momentum_squared.view(shape).to(device)
         self.shell: Tensor = shell.view(shape).to(device)
         self.shell_sizes: Tensor = shell.flatten().bincount().to(device)
         self._by_shell = shell.flatten().argsort(stable=True).to(device)
 
-        groups = _merged_axes(shape)
+        groups = _merged_axes(extents)
         small = sum(map(math.prod, groups)) <= _MOST_PRODUCTS_PER_SITE[device.type]
         matrices = [reduce(torch.kron, map(_hartley, group)) for group in groups if small]
         self._matrices = {
@@ -53,8 +59,13 @@ class Lattice:
 
     def transform(self, values: Tensor) -> Tensor:
         """Fields to modes, or modes to fields: (..., *shape) → (..., *shape)."""
+        if self.components == 1:
+            return self._transform(values)
+        return self._transform(values.movedim(-1, 0)).movedim(0, -1).contiguous()
+
+    def _transform(self, values: Tensor) -> Tensor:
         if not (matrices := self._matrices[values.dtype]):
-            by_fft: Tensor = _HartleyByFft.apply(values, self.axes)  # type: ignore[no-untyped-call]
+            by_fft: Tensor = _HartleyByFft.apply(values, self.axes[-len(self.extents) :])  # type: ignore[no-untyped-call]
             return by_fft
         result, stride = values, self.volume
         for matrix in matrices:
@@ -67,7 +78,7 @@ class Lattice:
         return result.reshape(values.shape)
 
     def to_columns(self, modes: Tensor) -> Tensor:
-        """The fields of modes (..., *shape) as the columns of a (V, N) matrix.
+        """The scalar fields of modes (..., *shape) as the columns of a (V, N) matrix.
 
         For work site by site this is faster than `transform`: each axis comes to the front in one plain product.
         """
@@ -90,15 +101,23 @@ class Lattice:
         return self.shell_sums(values.flatten()) / self.shell_sizes
 
     def shell_sums(self, values: Tensor) -> Tensor:
-        """Sum over each shell: (..., V) → (..., shells). Unlike index_add, this is deterministic on CUDA too."""
+        """Sum over each shell: (..., size) → (..., shells). Unlike index_add, this is deterministic on CUDA too."""
         in_order = values.movedim(-1, 0).index_select(0, self._by_shell)
         return torch.segment_reduce(in_order, "sum", lengths=self.shell_sizes, unsafe=True).movedim(0, -1)
 
     def zero_mode(self, modes: Tensor) -> Tensor:
-        """A view of the zero mode, √V times the mean field: (..., *shape) → (...)."""
+        """A view of the first component's zero mode, √V times its mean field: (..., *shape) → (...)."""
         for _ in self.shape:
             modes = modes[..., 0]
         return modes
+
+    def zero_modes(self, modes: Tensor) -> Tensor:
+        """A view of those of all components, which are the first of the flattened modes: → (..., components)."""
+        return modes[(..., *(0 for _ in self.extents), slice(None) if self.components > 1 else None)]
+
+    def by_site(self, values: Tensor) -> Tensor:
+        """(..., *shape) → (..., V, components)."""
+        return values.reshape(*values.shape[: self.axes[0]], self.volume, self.components)
 
     def spread(self, values: Tensor) -> Tensor:
         """Let one value per field broadcast against fields: (...) → (..., 1, …, 1)."""

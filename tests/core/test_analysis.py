@@ -210,28 +210,28 @@ def test_the_ess_from_either_side_is_that_of_two_gaussians():
 
 
 @pytest.mark.parametrize(("missed", "is_reliable"), [(0, True), (1, True), (20, False)])
-def test_a_study_fails_if_hmc_finds_a_region_that_the_draws_cannot_reach(model, missed, is_reliable):
+def test_a_study_fails_if_hmc_finds_a_region_that_the_draws_cannot_reach(missed, is_reliable):
     draws, chains = estimate(draws_of(1.2, shift=50)), estimate(chains_of(autoregressive(1000, 4, memory=0)))
     target = np.random.default_rng(1).standard_normal(2000)
     log_weights = 50 + target**2 / 2 * (1 / 1.2**2 - 1) + math.log(1.2 * math.sqrt(2 * math.pi))
     log_weights[:100] += math.log(draws.samples) - 1
     log_weights[:missed] += 10
-    study = compare(model.training, draws, chains, log_weights)
+    study = compare(draws, chains, log_weights)
     assert study.reliable == is_reliable
     assert is_reliable or "cannot reach 1.0% of HMC's" in study.problems[0]
 
 
-def test_a_study_fails_if_a_side_does_or_the_sides_disagree(model):
+def test_a_study_fails_if_a_side_does_or_the_sides_disagree():
     draws, chains = estimate(draws_of(1.2)), estimate(chains_of(autoregressive(1000, 4, memory=0)))
-    assert compare(model.training, draws, chains, None).reliable
+    assert compare(draws, chains, None).reliable
 
     ours, theirs = draws.observables["phi_squared"], chains.observables["phi_squared"]
     moved = Measured(value=ours.value + 5 * math.hypot(ours.error, theirs.error), error=theirs.error)
-    study = compare(model.training, draws, chains.model_copy(update={"observables": {"phi_squared": moved}}), None)
+    study = compare(draws, chains.model_copy(update={"observables": {"phi_squared": moved}}), None)
     assert study.z == {"phi_squared": pytest.approx(-5)}
     assert not study.reliable
     assert "phi_squared (5.0σ)" in study.problems[0]
 
-    study = compare(model.training, estimate(draws_of(1.2, 50)), chains, None)
+    study = compare(estimate(draws_of(1.2, 50)), chains, None)
     assert not study.reliable
     assert study.problems[0].startswith("Diffusion: ")

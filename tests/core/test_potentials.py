@@ -162,7 +162,9 @@ def test_a_field_leaves_the_connected_functions_of_a_free_theory_alone():
     assert abs(length.value - np.sqrt(0.4 / (1 - 0.8))) < 4 * length.error < 0.2
 
 
-@pytest.mark.parametrize("theory", [each for each in REFERENCE if each.terms or each.external_field], ids=str)
+@pytest.mark.parametrize(
+    "theory", [each for each in REFERENCE if not (each.has_vectors or (each.is_symmetric and not each.terms))], ids=str
+)
 def test_the_reference_points_by_both_samplers(theory):
     study = scorefield.run_study(theory, 5000, updates=700, seed=1)
     assert (study.reliable, study.diffusion.ess > 0.95) == (True, True)

@@ -2,9 +2,9 @@
 
 import math
 
+import torch
 from pydantic import Field
 
-from scorefield.actions.registry import action_of
 from scorefield.runs.kinds import Kind
 from scorefield.samplers.draws import DrawRun
 from scorefield.samplers.proposal import Proposal
@@ -21,12 +21,12 @@ class WhiteSettings(Sized):
 
 class WhiteNoise(Proposal):
     def __init__(self, settings, device):
-        super().__init__(settings.theory, device, name=settings.model_dump_json(include={"theory", "width"}))
-        self._action, self._width = action_of(settings.theory, device), settings.width
+        super().__init__(settings.theory, device)
+        self._width = settings.width
 
-    def draw(self, noise):
-        fields = self._width * noise("sites", self.theory.field_shape)
-        return fields, -self._action(fields) - self.log_density(fields)
+    def sample(self, count, generator):
+        fields = self._width * torch.randn((count, *self.theory.field_shape), generator=generator, device=self.device)
+        return fields, self.log_density(fields)
 
     def log_density(self, fields):
         squares = (fields.double() / self._width).square().flatten(1).sum(1)

@@ -15,6 +15,7 @@ Move = Callable[[Tensor, torch.Generator], Tensor]
 """A random update of fields (N, *shape) that leaves the theory's distribution exactly as it is."""
 VARIATES = 7
 """How many control variates an action gives."""
+_NEGLIGIBLE_WALLS = 1e-3
 _PROBING_SITES, _ITERATIONS = 2**14, 30
 
 
@@ -33,25 +34,28 @@ class Action:
 
     is_one_to_one = True
     """Whether `from_theory` needs no noise, so that a flow has a density in the theory's field."""
+    is_isotropic = True
+    """Whether a flow may treat all axes alike."""
     never_waits = False
     """Whether the action and its gradient never wait for a GPU or copy to it, so that CUDA graphs may hold them."""
 
     def __init__(self, theory: LatticeTheory, device: torch.device) -> None:
         theory.check_resolvable()
-        self.theory, self.lattice, self.mirror = theory, Lattice(theory.shape, device), theory.mirror
+        self.theory, self.mirror = theory, theory.mirror
+        self.lattice = Lattice(theory.shape, device, components=theory.site_size)
 
     def __call__(self, fields: Tensor) -> Tensor:
         """The action of each field, (...), always in float64."""
-        actions: Tensor = self.theory.action(fields.double().reshape(-1, *self.theory.shape), torch)
+        actions: Tensor = self.theory.action(fields.double().reshape(-1, *self.theory.field_shape), torch)
         return actions.view(fields.shape[: self.lattice.axes[0]])
 
     def gradient(self, fields: Tensor) -> Tensor:
         """The gradient ∂S/∂φ_x."""
-        gradient: Tensor = self.theory.gradient(fields.reshape(-1, *self.theory.shape), torch)
+        gradient: Tensor = self.theory.gradient(fields.reshape(-1, *self.theory.field_shape), torch)
         return gradient.reshape(fields.shape)
 
     def fields_of(self, modes: Tensor) -> Tensor:
-        """The configurations that chains hold as these modes. A discrete field is cleared of the rounding."""
+        """The configurations that chains hold as these modes. A constrained field is cleared of the rounding."""
         return self.lattice.transform(modes)
 
     def of_modes(self, modes: Tensor) -> Tensor:
@@ -70,10 +74,24 @@ class Action:
         """The way back: variables that are drawn from their law given the theory's fields (N, *shape)."""
         return fields
 
+    def straightened(self) -> "Action":
+        """The action of the linear image of the field that a flow learns best."""
+        return self
+
+    @property
+    def source(self) -> float:
+        """For vectors, the j of the one term that rotations change, −j Σ_x φ¹_x."""
+        return 0.0
+
+    @cached_property
+    def kinetic(self) -> Tensor:
+        """How the theory's field grows stiffer with its momentum, on the scale of p̂²: (*shape) in float64."""
+        return self.lattice.momentum_squared
+
     @property
     def dispersion(self) -> Tensor:
-        """How the stiffness of a mode grows with its momentum, from p̂² on: (*shape) in float64."""
-        return self.lattice.momentum_squared
+        """The same for this action's variable. It is at least `kinetic`."""
+        return self.kinetic
 
     @cached_property
     def gaussian_variances(self) -> Tensor:
@@ -113,14 +131,14 @@ class Action:
         """
         lattice, modes = self.lattice, modes.double()
         gradient = self.mode_gradient(modes)
-        virials, zero, pull = modes * gradient - 1, lattice.zero_mode(modes), lattice.zero_mode(gradient)
+        virials, zeros, pulls = modes * gradient - 1, lattice.zero_modes(modes), lattice.zero_modes(gradient)
+        square, work, zero, pull = zeros.square().sum(1), (zeros * pulls).sum(1), zeros[:, 0], pulls[:, 0]
         sums = [
             (self.quadratic_slope * self.gaussian_variances * virials).mean(lattice.axes),
             virials.mean(lattice.axes),
         ]
-        powers = [zero**power * pull - power * zero ** abs(power - 1) for power in (1, 3, 5, 0, 2)]
-        if self.theory.is_symmetric:
-            powers[3:] = [torch.zeros_like(pull)] * 2
+        powers = [square**power * (work - lattice.components - 2 * power) for power in range(3)]
+        powers += [each * (not self.theory.is_symmetric) for each in (pull, zero * (zero * pull - 2))]
         return torch.stack(sums + powers, 1)
 
     @property
@@ -129,9 +147,31 @@ class Action:
         return self.mirror
 
     def initial_modes(self, count: int, generator: torch.Generator) -> Tensor:
-        """The modes at which chains start, (count, *shape): Gaussian fluctuations around the vacuum."""
-        modes = torch.randn((count, *self.lattice.shape), generator=generator, device=self.lattice.device)
-        return self.shifted(modes * self.stiffness.rsqrt(), self.vacuum)
+        """The modes at which chains start, (count, *shape): so far apart that they disagree if they are stuck.
+
+        They are Gaussian fluctuations around the `_starting_means`, which keeps domain walls out of the broken phase,
+        where they would outlive any warm-up. But on a long, thin lattice walls belong there, and are as slow to form
+        as to go, so every second chain starts with a pair.
+        """
+        lattice = self.lattice
+        modes = torch.randn((count, *lattice.shape), generator=generator, device=lattice.device)
+        modes = self.shifted(modes * self.stiffness.rsqrt(), self.vacuum)
+        if (means := self._starting_means(count)) is None:
+            return modes
+        lattice.zero_mode(modes).copy_(means * math.sqrt(lattice.volume))
+        if self.theory.domain_walls() > _NEGLIGIBLE_WALLS:
+            fields, longest = lattice.transform(modes), max(lattice.extents)
+            fields[::2].narrow(1 + lattice.shape.index(longest), 0, longest // 2).neg_().add_(2 * self.mirror)
+            modes = lattice.transform(fields)
+        return modes
+
+    def _starting_means(self, count: int) -> Tensor | None:
+        """The mean field of each chain, unless there is one vacuum alone. Rival wells each get their share."""
+        if wells := [well for well in self.theory.rival_wells() if well.may_matter]:
+            return torch.tensor(
+                [wells[chain % len(wells)].centre for chain in range(count)], device=self.lattice.device
+            )
+        return torch.full((count,), self.vacuum, device=self.lattice.device) if self.theory.domain_walls() else None
 
     @cached_property
     def moves(self) -> tuple[Move, ...]:
@@ -144,6 +184,6 @@ class Action:
         return None
 
     def shifted(self, modes: Tensor, constant: float | Tensor) -> Tensor:
-        """Add a constant to the fields of these modes, in place."""
+        """Add a constant to the fields of these modes, or to their first component, in place."""
         self.lattice.zero_mode(modes).add_(constant * math.sqrt(self.lattice.volume))
         return modes

@@ -8,7 +8,6 @@ from torch import Tensor
 from scorefield.actions.base import Action, Move
 from scorefield.actions.moves import ClusterReflection, SiteReflection
 from scorefield.theories.phi4 import Theory
-from scorefield.theories.spins import callen_residuals
 
 _MASSES_SQUARED = (0.1, 1.0)
 """They set the distances over which control variates smooth the spins."""
@@ -27,15 +26,19 @@ class IsingAction(Action):
         return _signs(super().fields_of(modes))
 
     def control_variates(self, modes: Tensor) -> Tensor:
-        """Callen's residuals, weighted by functions of the other spins: the neighbours, smoothed fields, and m."""
+        """The theory's `residuals`, weighted by functions of the other spins: neighbours, smoothed fields, and m."""
         lattice, theory, spins = self.lattice, self.theory, self.fields_of(modes).double()
         neighbours, exact_modes = theory.neighbours(spins, torch), lattice.transform(spins)
-        others = lattice.spread(spins.mean(lattice.axes)) - spins / lattice.volume
+        others = spins.mean(theory.axes, keepdim=True) - spins / lattice.volume
         filters = (1 / (mass_squared + lattice.momentum_squared) for mass_squared in _MASSES_SQUARED)
         # A filter's mean over the modes is its weight on the site itself.
         smoothed = [lattice.transform((each - each.mean()) * exact_modes) for each in filters]
-        weights = [neighbours, neighbours**3, *smoothed, others, others**3, float(not theory.is_symmetric)]
-        residuals = callen_residuals(spins, neighbours, theory.kappa, theory.external_field, torch)
+
+        def cubed(values: Tensor) -> Tensor:
+            return values * (values.square().sum(-1, keepdim=True) if theory.has_vectors else values.square())
+
+        weights = [neighbours, cubed(neighbours), *smoothed, others, cubed(others), float(not theory.is_symmetric)]
+        residuals = theory.residuals(spins, neighbours, torch)
         return torch.stack([(each * residuals).mean(lattice.axes) for each in weights], 1)
 
     def initial_modes(self, count: int, generator: torch.Generator) -> Tensor:

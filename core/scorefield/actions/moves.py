@@ -1,7 +1,8 @@
 """Exact moves of φ⁴ theory. Each is a reflection φ → 2c − φ of a site, of a cluster or of the whole lattice.
 
 With χ = φ − c, the action is −2κ Σ χ_x χ_{x+μ} plus a polynomial in χ on each site. At fixed |χ| the signs are an
-Ising model with the couplings 2κ|χ_x χ_y|, in a field that is the polynomial's odd part.
+Ising model with the couplings 2κ|χ_x χ_y|, in a field that is the polynomial's odd part. The same holds for
+any one component of a vector field.
 """
 
 from collections.abc import Sequence
@@ -12,10 +13,23 @@ import torch
 from torch import Tensor
 
 from scorefield.actions.base import Action
+from scorefield.actions.spheres import draw_directions, reoriented, unit
 from scorefield.kernels.clusters import flip_clusters
 from scorefield.lattice import Lattice
+from scorefield.runtime import noise_from
 from scorefield.theories.base import Well
-from scorefield.theories.phi4 import Theory, polynomial
+from scorefield.theories.phi4 import Theory
+from scorefield.theories.polynomials import polynomial
+from scorefield.theories.vectors import local_field
+
+
+def _colours(lattice: Lattice) -> list[Tensor]:
+    """Masks (*extents) of groups of sites of which no two are neighbours."""
+    # Each ring is coloured 0, 1, 0, 1, …, with a last 2 if it is odd. Sums of these differ between neighbours.
+    rings = [torch.tensor([0, 1] * (extent // 2) + [2] * (extent % 2)) for extent in lattice.extents]
+    count = 3 if any(extent % 2 for extent in lattice.extents) else 2
+    colours = reduce(lambda total, ring: total[..., None] + ring, rings).to(lattice.device) % count
+    return [colours == colour for colour in range(count)]
 
 
 class SiteReflection:
@@ -24,11 +38,7 @@ class SiteReflection:
     def __init__(self, theory: Theory, lattice: Lattice, mirror: float) -> None:
         self._coupling, self._axes = 4 * theory.kappa, lattice.axes
         self._mirror, self._cost = mirror, theory.potential.reflection_cost(mirror)
-        # Each ring is coloured 0, 1, 0, 1, …, with a last 2 if it is odd. Sums of these differ between neighbours.
-        rings = [torch.tensor([0, 1] * (extent // 2) + [2] * (extent % 2)) for extent in lattice.shape]
-        count = 3 if any(extent % 2 for extent in lattice.shape) else 2
-        colours = reduce(lambda total, ring: total[..., None] + ring, rings).to(lattice.device) % count
-        self._groups = [colours == colour for colour in range(count)]
+        self._groups = _colours(lattice)
 
     def __call__(self, fields: Tensor, generator: torch.Generator) -> Tensor:
         """Update fields (N, *shape), in groups of sites of which no two are neighbours."""
@@ -53,16 +63,57 @@ class ClusterReflection:
     def __init__(self, theory: Theory, lattice: Lattice) -> None:
         self._coupling, self._mirror = 4 * theory.kappa, theory.mirror
         self._cost = theory.potential.own_reflection_cost
-        sites = torch.arange(lattice.volume, dtype=torch.int32).view(lattice.shape)
-        self._neighbours = torch.stack([sites.roll(1, axis).flatten() for axis in lattice.axes], 1)
+        sites = torch.arange(lattice.volume, dtype=torch.int32).view(lattice.extents)
+        self._neighbours = torch.stack([sites.roll(1, axis).flatten() for axis in range(sites.ndim)], 1)
 
     def __call__(self, fields: Tensor, generator: torch.Generator) -> Tensor:
         """Update fields (N, *shape)."""
-        random = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=fields.device)))
         centred = fields.flatten(1).cpu() - self._mirror
-        costs = polynomial(self._cost, centred) if self._cost else centred[:0]
-        flip_clusters(centred, costs, self._neighbours, self._coupling, random)
+        self._flip(centred, polynomial(self._cost, centred) if self._cost else centred[:0], generator)
         return centred.add_(self._mirror).view(fields.shape).to(fields.device)
+
+    def _flip(self, values: Tensor, costs: Tensor, generator: torch.Generator) -> None:
+        random = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=generator.device)))
+        flip_clusters(values, costs, self._neighbours, self._coupling, random)
+
+
+class EmbeddedClusters(ClusterReflection):
+    """Wolff's embedding: the same update of the component of vectors along a random direction."""
+
+    def __call__(self, fields: Tensor, generator: torch.Generator) -> Tensor:
+        """Update fields (n, *shape, N)."""
+        vectors = fields.flatten(1, -2)
+        axes = unit(torch.randn((len(fields), 1, fields.shape[-1]), generator=generator, device=fields.device))
+        flipped = (along := (vectors * axes).sum(-1)).to("cpu", copy=True)
+        self._flip(flipped, (self._cost[1] * along * axes[..., 0]).cpu() if self._cost else flipped[:0], generator)
+        return (vectors + (flipped.to(along.device) - along)[..., None] * axes).view(fields.shape)
+
+
+class DirectionHeatBath:
+    """Each unit vector is drawn afresh, given its neighbours."""
+
+    def __init__(self, theory: Theory, lattice: Lattice) -> None:
+        self._theory, self._groups = theory, [each.flatten().nonzero()[:, 0] for each in _colours(lattice)]
+
+    def __call__(self, fields: Tensor, generator: torch.Generator) -> Tensor:
+        """Update fields (n, *shape, N)."""
+        fields = fields.clone()
+        for sites in self._groups:
+            local = local_field(self._theory, self._theory.neighbours(fields, torch).flatten(1, -2)[:, sites].double())
+            fields.flatten(1, -2)[:, sites] = draw_directions(local, noise_from(generator, len(fields)), "").float()
+        return fields
+
+
+class Reorientation:
+    """A heat-bath choice of the direction of the whole field, which trajectories would only turn slowly."""
+
+    def __init__(self, theory: Theory, lattice: Lattice) -> None:
+        self._field, self._lattice = theory.external_field, lattice
+
+    def __call__(self, fields: Tensor, generator: torch.Generator) -> Tensor:
+        """Update fields (n, *shape, N)."""
+        noise = noise_from(generator, len(fields))
+        return reoriented(self._lattice.by_site(fields), self._field, noise).view(fields.shape)
 
 
 class WellJump:

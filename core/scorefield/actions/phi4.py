@@ -3,6 +3,7 @@
 import math
 from functools import cached_property, reduce
 from itertools import combinations
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,9 +11,8 @@ from torch import Tensor
 from scorefield.actions.base import Action, Move
 from scorefield.actions.moves import ClusterReflection, SiteReflection, WellJump
 from scorefield.theories.phi4 import Theory
-from scorefield.theories.potential import minima_of, potential_of
+from scorefield.theories.potential import Potential, minima_of
 
-_NEGLIGIBLE_WALLS = 1e-3
 _FLAT = 4e-6
 """A site's potential has a barrier where U″ ≤ 0, in φ⁴ from λ = ½ on. This margin allows for a rounded λ."""
 
@@ -30,7 +30,7 @@ class Phi4Action(Action):
     def __init__(self, theory: Theory, device: torch.device) -> None:
         super().__init__(theory, device)
         terms = theory.site_terms
-        self._potential = potential_of(theory.shape, theory.kappa, tuple(terms.items()))
+        self._potential = cast(Potential, theory.potential)
         self._linear, self._higher = terms.get(1, 0), {power: each for power, each in terms.items() if power > 2}
         self._kinetic = 2 * theory.kappa * self.lattice.momentum_squared
         self.quadratic = 2 * terms.get(2, 0) - 4 * theory.kappa * theory.dimensions + self._kinetic
@@ -40,22 +40,14 @@ class Phi4Action(Action):
         modes, sites = modes.double(), self.lattice.axes[0]
         total = modes.square().flatten(sites) @ self.quadratic.flatten() / 2
         if self._higher:
-            columns = self.lattice.to_columns(modes)
-            for power, coefficient in self._higher.items():
-                total.add_(_power(columns, power).sum(0).view(total.shape), alpha=coefficient)
+            total.add_(self._higher_terms(modes))
         if self._linear:
             total.add_(self.lattice.zero_mode(modes), alpha=self._linear * math.sqrt(self.lattice.volume))
         return total
 
     def mode_gradient(self, modes: Tensor) -> Tensor:
         quadratic = self._quadratic_as[modes.dtype]
-        if self._higher:
-            columns = self.lattice.to_columns(modes)
-            forces = [_power(columns, power - 1).mul_(power * each) for power, each in self._higher.items()]
-            gradient = self.lattice.from_columns(reduce(Tensor.add_, forces)).view(modes.shape)
-            gradient.addcmul_(quadratic, modes)
-        else:
-            gradient = quadratic * modes
+        gradient = self._higher_forces(modes).addcmul_(quadratic, modes) if self._higher else quadratic * modes
         return self.shifted(gradient, self._linear) if self._linear else gradient
 
     @cached_property
@@ -63,7 +55,7 @@ class Phi4Action(Action):
         """1/G_k = M + 2κp̂²_k. The zero mode's variance also spans the distance from the mirror to the mean field."""
         mass, mean_field = self._potential.gaussian
         variances = 1 / (mass + self._kinetic)
-        self.lattice.zero_mode(variances).add_(self.lattice.volume * mean_field**2)
+        self.lattice.zero_modes(variances).add_(self.lattice.volume * mean_field**2 / self.lattice.components)
         return variances
 
     @property
@@ -80,27 +72,14 @@ class Phi4Action(Action):
     def vacuum(self) -> float:
         return self._potential.vacuum
 
-    def initial_modes(self, count: int, generator: torch.Generator) -> Tensor:
-        """Chains start far enough apart that they disagree if they are stuck, which R̂ then shows.
-
-        Rival wells each get their share of them. Otherwise the mean field lies between half of the vacuum's and all
-        of it, which keeps domain walls out of the broken phase, where they would outlive any warm-up. But on a long,
-        thin lattice they belong there, and are as slow to form as to go, so every second chain starts with a pair.
-        """
-        lattice, mirror, modes = self.lattice, self.theory.mirror, super().initial_modes(count, generator)
-        if wells := [well for well in self.theory.rival_wells() if well.may_matter]:
-            means = modes.new_tensor([wells[chain % len(wells)].centre for chain in range(count)])
-        elif len(self._potential.minima) > 1 and self.vacuum != mirror:
-            nearest = 0.5 if len(self._potential.minima) == 2 else 0.9  # so as to stay out of a third well
-            means = mirror + (self.vacuum - mirror) * torch.linspace(nearest, 1, count, device=lattice.device)
-        else:
-            return modes
-        lattice.zero_mode(modes).copy_(means * math.sqrt(lattice.volume))
-        if self.theory.domain_walls() > _NEGLIGIBLE_WALLS:
-            fields, longest = lattice.transform(modes), max(lattice.shape)
-            fields[::2].narrow(1 + lattice.shape.index(longest), 0, longest // 2).neg_().add_(2 * mirror)
-            modes = lattice.transform(fields)
-        return modes
+    def _starting_means(self, count: int) -> Tensor | None:
+        """Without rival wells, the mean field lies between half of the vacuum's and all of it."""
+        if self.theory.rival_wells():
+            return super()._starting_means(count)
+        if len(self._potential.minima) == 1 or self.vacuum == self.mirror:
+            return None
+        nearest = 0.5 if len(self._potential.minima) == 2 else 0.9  # so as to stay out of a third well
+        return self.mirror + (self.vacuum - self.mirror) * torch.linspace(nearest, 1, count, device=self.lattice.device)
 
     @cached_property
     def moves(self) -> tuple[Move, ...]:
@@ -116,8 +95,20 @@ class Phi4Action(Action):
         return tuple(moves)
 
     @cached_property
-    def cluster_move(self) -> Move:
+    def cluster_move(self) -> Move | None:
         return ClusterReflection(self.theory, self.lattice)
+
+    def _higher_terms(self, modes: Tensor) -> Tensor:
+        """The part of S past the second power."""
+        columns = self.lattice.to_columns(modes)
+        sums = [_power(columns, power).sum(0).mul_(each) for power, each in self._higher.items()]
+        return reduce(Tensor.add_, sums).view(modes.shape[: self.lattice.axes[0]])
+
+    def _higher_forces(self, modes: Tensor) -> Tensor:
+        """Its gradient in the modes."""
+        columns = self.lattice.to_columns(modes)
+        forces = [_power(columns, power - 1).mul_(power * each) for power, each in self._higher.items()]
+        return self.lattice.from_columns(reduce(Tensor.add_, forces)).view(modes.shape)
 
 
 def _power(values: Tensor, power: int) -> Tensor:

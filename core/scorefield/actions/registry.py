@@ -7,24 +7,32 @@ import torch
 
 from scorefield.actions.auxiliary import Auxiliary, suits_auxiliary_field
 from scorefield.actions.base import Action
+from scorefield.actions.custom.action import CustomAction
 from scorefield.actions.ising import IsingAction
 from scorefield.actions.phi4 import Phi4Action
 from scorefield.actions.symmetrised import Symmetrised
+from scorefield.actions.vectors import Oriented, UnitVectorAction, VectorAction
 from scorefield.errors import InputError
 from scorefield.specs.recipe import Variable
 from scorefield.theories.base import LatticeTheory
+from scorefield.theories.custom import StatedAction
 from scorefield.theories.phi4 import Theory
 
 
 def _of_phi4(theory: Theory, device: torch.device) -> Action:
-    return (IsingAction if theory.is_discrete else Phi4Action)(theory, device)
+    if theory.has_vectors:
+        return (UnitVectorAction if theory.is_constrained else VectorAction)(theory, device)
+    return (IsingAction if theory.is_constrained else Phi4Action)(theory, device)
 
 
-ACTIONS: dict[type[LatticeTheory], Callable[[Any, torch.device], Action]] = {Theory: _of_phi4}
+ACTIONS: dict[type[LatticeTheory], Callable[[Any, torch.device], Action]] = {
+    Theory: _of_phi4,
+    StatedAction: CustomAction,
+}
 
 
 def action_of(theory: LatticeTheory, device: torch.device) -> Action:
-    return ACTIONS.get(type(theory), Action)(theory, device)
+    return next((make for family, make in ACTIONS.items() if isinstance(theory, family)), Action)(theory, device)
 
 
 def best_variable(theory: LatticeTheory) -> Variable:
@@ -33,13 +41,15 @@ def best_variable(theory: LatticeTheory) -> Variable:
 
 
 def learned_action(theory: LatticeTheory, device: torch.device, variable: Variable) -> Action:
-    """The action that a model learns: that of the variable, in its even form."""
+    """The action that a model learns: that of the variable, in its symmetric form."""
     if variable == "field":
-        if theory.is_discrete:
-            raise InputError("no flow ends at spins of ±1: leave the variable to be chosen, or give auxiliary")
-        action = action_of(theory, device)
+        if theory.is_constrained:
+            raise InputError(
+                "no flow ends at spins of ±1 or of length 1: leave the variable to be chosen, or give auxiliary"
+            )
+        action = action_of(theory, device).straightened()
     elif isinstance(theory, Theory):
         action = Auxiliary(theory, device)
     else:
         raise InputError(f"{theory} has no auxiliary field: leave the variable to be chosen")
-    return action if theory.is_symmetric else Symmetrised(action)
+    return action if theory.is_symmetric else (Oriented if theory.has_vectors else Symmetrised)(action)

@@ -10,6 +10,7 @@ from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 from torch import Tensor
 
+from scorefield.actions.spheres import by_rejection
 from scorefield.runtime import Noise
 
 _Floats = NDArray[np.float64]
@@ -20,7 +21,7 @@ _CELLS_PER_WIDTH = 2
 """At this many cells to the narrowest standard deviation, the midpoint rule is exact to rounding."""
 _NODE_SPACING = 0.1
 """In units of 1/|φ|. Taylor's series of W to the fourth power then errs by less than 10⁻⁷, either way alike."""
-_SPARE_SHARE, _FEWEST_SPARE = 8, 16
+_SPARE_SHARE = 8
 
 
 class Cells(NamedTuple):
@@ -59,27 +60,24 @@ def plausible_stretches(energy: Polynomial, reach: float = 0.0) -> _Floats:
     return np.stack([ends[:-1], ends[1:]], 1)[above(middles) < np.abs(tilt(middles))]  # type: ignore[no-any-return]
 
 
-class SiteLaw:
-    """Tables of W and for drawing φ, on one device. Methods take float64 values of y in any shape.
+class Cumulants:
+    """A table of some W(y), on one device. Methods take float64 values of y in any shape.
 
-    Past `reach`, W goes on as a straight line. That is below the true W, where the theory has no weight anyway.
+    Past the last node, W goes on as a straight line. That is below the true W, where the theory has no weight anyway.
 
     Attributes:
         nodes: Evenly spaced y from −reach to reach, (n,).
         cumulants: W and its first four derivatives there, which are the cumulants of φ, (5, n).
     """
 
-    def __init__(self, energy: Polynomial, cells: Cells, reach: float, device: torch.device) -> None:
-        self._energy, self._width, self._reach, count = energy, cells.width, reach, cells.nodes_for(reach)
-        self._centres, self._spacing = torch.from_numpy(cells.centres).to(device), reach / count
-        self.nodes = torch.arange(-count, count + 1, dtype=torch.float64, device=device) * self._spacing
-        exponents = self._exponent(self.nodes[:, None], self._centres)
-        shares = exponents.softmax(1)
-        deviations = self._centres - (mean := shares @ self._centres)[:, None]
-        terms = shares * deviations
-        second, third, fourth = (terms.mul_(deviations).sum(1) for _ in range(3))
-        log_norm = exponents.logsumexp(1) + math.log(cells.width or 1)
-        self.cumulants = torch.stack([log_norm, mean, second, third, fourth - 3 * second.square()])
+    def __init__(self, nodes: Tensor, cumulants: Tensor) -> None:
+        self.nodes, self.cumulants = nodes, cumulants
+        self._reach, self._spacing = float(nodes[-1]), float(nodes[len(nodes) // 2 + 1])
+
+    @staticmethod
+    def nodes_within(reach: float, count: int, device: torch.device) -> Tensor:
+        """So many on each side of 0."""
+        return torch.arange(-count, count + 1, dtype=torch.float64, device=device) * (reach / count)
 
     def derivative(self, fields: Tensor, order: int) -> Tensor:
         """W(y) for the order 0, and otherwise that cumulant of φ."""
@@ -89,23 +87,72 @@ class SiteLaw:
             value = torch.addcmul(self.cumulants[order + power - 1][node], value, offset, value=1 / power)
         return value if order else value + (fields - within) * self.cumulants[1][node]
 
+    def _locate(self, fields: Tensor) -> tuple[Tensor, Tensor]:
+        """The number of the nearest node, and the distance from it."""
+        nearest = (fields / self._spacing).nan_to_num_().round_()
+        return nearest.long() + len(self.nodes) // 2, fields - nearest * self._spacing
+
+
+def cumulants_of(exponents: Tensor, values: Tensor) -> Tensor:
+    """ln Σ e^exponent over each row (n, k), and four cumulants of the `values` under those weights: (5, n)."""
+    shares = exponents.softmax(1)
+    deviations = values - (mean := torch.linalg.vecdot(shares, values))[:, None]
+    terms = shares * deviations
+    second, third, fourth = (terms.mul_(deviations).sum(1) for _ in range(3))
+    return torch.stack([exponents.logsumexp(1), mean, second, third, fourth - 3 * second.square()])
+
+
+def scaled_sum(terms: Tensor, variances: Tensor) -> Tensor:
+    """The sum over each row, with a variance of about 1. It stays small where that is of rare jumps alone."""
+    return terms.sum(1) * (1 + variances.sum(1).abs()).rsqrt()
+
+
+class SiteLaw(Cumulants):
+    """The table of W for any |y| up to `reach`, and one for drawing φ."""
+
+    def __init__(self, energy: Polynomial, cells: Cells, reach: float, device: torch.device) -> None:
+        self._energy, self._width, self._centres = energy, cells.width, torch.from_numpy(cells.centres).to(device)
+        super().__init__(nodes := self.nodes_within(reach, cells.nodes_for(reach), device), self._tabulate(nodes))
+
+    def log_norms(self, fields: Tensor) -> Tensor:
+        """What each number of y adds to Σ_x W(y_x)."""
+        return self.derivative(fields, 0)
+
+    def means(self, fields: Tensor) -> Tensor:
+        """The mean of φ given y."""
+        return self.derivative(fields, 1)
+
+    def gaussian_averages(self, variance: float) -> tuple[float, float]:
+        """⟨W′⟩ and ⟨W″⟩ over a Gaussian y."""
+        shares = (-self.nodes.square() / (2 * variance)).exp() * self._spacing / math.sqrt(2 * math.pi * variance)
+        slope, curvature = (self.cumulants[1:3] @ shares / max(1, float(shares.sum()))).tolist()
+        return slope, curvature
+
+    def draw_with_controls(self, fields: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """For y (N, V, 1). The controls are what the draw adds to m, to its square, to Σ yφ and to Σ φ², scaled."""
+        drawn = self.draw(fields := fields[..., 0], noise)
+        mean, second, third, fourth = (self.derivative(fields, order) for order in range(1, 5))
+        deviations, of_square = drawn - mean, fourth + 2 * second.square() + 4 * mean * (third + mean * second)
+        added = scaled_sum(deviations, second) * mean.sum(1).sign()
+        controls = [
+            added,
+            (added.square() - 1 + 1 / (1 + second.sum(1))) / math.sqrt(2),
+            scaled_sum(deviations * fields, second * fields.square()),
+            scaled_sum(drawn.square() - mean.square() - second, of_square) * bool(self._width),
+        ]
+        return drawn, torch.stack(controls, 1)
+
     def draw(self, fields: Tensor, noise: Noise) -> Tensor:
-        """Draw φ at each site of y (N, V), exactly, by rejection from a histogram above the law at the nearest node.
+        """Draw φ at each site of y (N, V), exactly, by rejection from a histogram above the law at the nearest node."""
+        normals = noise("sites", (2, fields.shape[1])).mT
+        return by_rejection(self._try, fields.clamp(-self._reach, self._reach), normals, noise, "sites", _SPARE_SHARE)
 
-        A few sites in a hundred are rejected. They take turns at the numbers of a further, smaller round of noise.
-        """
-        fields, volume = fields.clamp(-self._reach, self._reach), fields.shape[1]
-        drawn, is_accepted = self._try(fields, *noise("sites", (2, volume)).unbind(1))
-        rounds, spare = 0, volume // _SPARE_SHARE + _FEWEST_SPARE
-        while not is_accepted.all():
-            rounds, turn = rounds + 1, (~is_accepted).cumsum(1) - 1
-            rows, sites = (~is_accepted & (turn < spare)).nonzero(as_tuple=True)
-            normals = noise(f"sites again {rounds}", (spare, 2))[rows, turn[rows, sites]]
-            drawn[rows, sites], is_accepted[rows, sites] = self._try(fields[rows, sites], *normals.unbind(1))
-        return drawn
+    def _tabulate(self, nodes: Tensor) -> Tensor:
+        return cumulants_of(self._exponent(nodes[:, None], self._centres) + math.log(self._width or 1), self._centres)
 
-    def _try(self, fields: Tensor, choice: Tensor, test: Tensor) -> tuple[Tensor, Tensor]:
+    def _try(self, fields: Tensor, normals: Tensor) -> tuple[Tensor, Tensor]:
         """A candidate for each y and whether it is accepted, from two standard normal numbers."""
+        choice, test = normals.unbind(-1)
         (node, offset), (ceilings, edges), count = self._locate(fields), self._histograms, len(self._centres)
         position = node + torch.special.ndtr(choice.double())
         entry = (torch.searchsorted(edges, position, right=True) - 1).clamp(node * count, (node + 1) * count - 1)
@@ -121,17 +168,19 @@ class SiteLaw:
             self._exponent(self.nodes[:, None], self._centres + side * self._width / 2) for side in (-1, 0, 1)
         )
         ceilings = left.maximum(middle).maximum(right) + (left - 2 * middle + right).abs() / 4
-        ceilings += self._spacing / 2 * ((self._centres - self.cumulants[1][:, None]).abs() + self._width / 2)
+        ceilings += self._spacing / 2 * self._steepest()
         running = ceilings.softmax(1).cumsum(1).clamp(max=1) + torch.arange(len(ceilings), device=left.device)[:, None]
         return ceilings.flatten(), torch.cat([running.new_zeros(1), running.flatten()])
 
-    def _locate(self, fields: Tensor) -> tuple[Tensor, Tensor]:
-        """The number of the nearest node, and the distance from it."""
-        nearest = (fields / self._spacing).nan_to_num_().round_()
-        return nearest.long() + len(self.nodes) // 2, fields - nearest * self._spacing
+    def _steepest(self) -> Tensor:
+        """Bounds on the slope in y of that exponent."""
+        return (self._centres - self.cumulants[1][:, None]).abs() + self._width / 2
 
     def _exponent(self, fields: Tensor, values: Tensor) -> Tensor:
+        return fields * values - self._energies(values)
+
+    def _energies(self, values: Tensor) -> Tensor:
         energies = torch.zeros_like(values)
         for coefficient in self._energy.coef[::-1].tolist():
             energies.mul_(values).add_(coefficient)
-        return fields * values - energies
+        return energies

@@ -15,13 +15,36 @@ from scorefield.actions.base import Action
 from scorefield.runtime import Noise
 
 
-class Symmetrised(Action):
-    """The action S̄ of χ, for an `original` one that is not symmetric."""
+class Derived(Action):
+    """An action with the Z of an `original` one, and its Gaussian."""
 
     def __init__(self, original: Action) -> None:
         self.original, self.theory, self.lattice = original, original.theory, original.lattice
-        self.mirror, self._centre, self.is_one_to_one = 0.0, original.mirror, original.is_one_to_one
+        self.mirror, self.is_one_to_one, self.is_isotropic = 0.0, original.is_one_to_one, original.is_isotropic
         self.never_waits = original.never_waits
+
+    @cached_property
+    def gaussian_variances(self) -> Tensor:
+        return self.original.gaussian_variances
+
+    @property
+    def vacuum(self) -> float:
+        return self.original.vacuum - self.original.mirror + self.mirror
+
+    @cached_property
+    def kinetic(self) -> Tensor:
+        return self.original.kinetic
+
+    @property
+    def dispersion(self) -> Tensor:
+        return self.original.dispersion
+
+    def from_theory(self, fields: Tensor, noise: Noise) -> Tensor:
+        return self.original.from_theory(fields, noise) - self.original.mirror
+
+
+class Symmetrised(Derived):
+    """The action S̄ of χ, for an `original` one that is not symmetric."""
 
     def __call__(self, fields: Tensor) -> Tensor:
         return math.log(2) - (-self.original(self._both(fields.double()))).logsumexp(0)
@@ -37,31 +60,16 @@ class Symmetrised(Action):
         both = self._both_modes(modes)
         return self._blend(self.original.of_modes(both), self.original.mode_gradient(both))
 
-    @cached_property
-    def gaussian_variances(self) -> Tensor:
-        return self.original.gaussian_variances
-
-    @property
-    def vacuum(self) -> float:
-        return self.original.vacuum - self._centre
-
-    @property
-    def dispersion(self) -> Tensor:
-        return self.original.dispersion
-
     def to_theory(self, values: Tensor, noise: Noise) -> tuple[Tensor, Tensor | None]:
         both = self._both(values)
         chosen = torch.special.ndtr(noise("side", ()).double()) < (-self.original(both)).softmax(0)[0]
         return self.original.to_theory(torch.where(self.lattice.spread(chosen), both[0], both[1]), noise)
 
-    def from_theory(self, fields: Tensor, noise: Noise) -> Tensor:
-        return self.original.from_theory(fields, noise) - self._centre
-
     def _both(self, fields: Tensor) -> Tensor:
-        return self._centre + torch.stack([fields, -fields])
+        return self.original.mirror + torch.stack([fields, -fields])
 
     def _both_modes(self, modes: Tensor) -> Tensor:
-        return self.shifted(torch.stack([modes, -modes]), self._centre)
+        return self.shifted(torch.stack([modes, -modes]), self.original.mirror)
 
     def _blend(self, actions: Tensor, gradients: Tensor) -> Tensor:
         shares = self.lattice.spread((-actions).softmax(0)).to(gradients.dtype)

@@ -20,6 +20,8 @@ from scorefield.theories.base import Columns, LatticeTheory
 if TYPE_CHECKING:
     from pyerrors import Obs
 
+_NO_COST = 1e-9
+"""If no reflection changes S by more, images would give ⟨m⟩ with no error but rounding."""
 _UNSEEN_DRAWS = 1.0
 """What the tail beyond the last draw may add to a sum over N draws, in units of the scatter of one."""
 
@@ -41,7 +43,7 @@ class Averages:
     replicas: list[NDArray[np.intp]]
     independent: bool
     images: dict[str, Floats]
-    """The measurements of the configurations' mirror images. There are none in a symmetric theory."""
+    """The measurements of the configurations' mirror images. There are none if S is even around its mirror."""
     image_shares: Floats | float
     controls: Controls | None
     kept: float
@@ -52,7 +54,8 @@ class Averages:
         """With `controls`, an error keeps the integrator's bias, and what a few draws that never came could change."""
         theory, summary = ensemble.header.theory, ensemble.summary
         weights, chain = relative_weights(summary["log_weight"]), summary["chain"]
-        images, shares = ({}, 0.0) if theory.is_symmetric else (theory.reflected(summary), image_shares(ensemble))
+        is_even = theory.is_symmetric or theory.volume * np.abs(summary["reflection_cost"]).max() < _NO_COST
+        images, shares = ({}, 0.0) if is_even else (theory.reflected(summary), image_shares(ensemble))
         bias = record.observable_bias if isinstance(record := ensemble.header.sampler, DrawRecord) else 0
         kept = min(1, math.hypot(_UNSEEN_DRAWS / math.sqrt(len(chain)), bias * math.sqrt(len(chain))))
         replicas, independent = chain_indices(chain), chain[0] == INDEPENDENT

@@ -67,7 +67,7 @@ class Checks:
         Half of those pairs halve |m|. If they would move its variance by two errors, the ensemble must have some.
         Where it has too few, this gives the move of those that it lacks.
         """
-        size, weights = np.abs(mean.summary["magnetization"] - mean.theory.mirror), mean.weights
+        size, weights = np.abs(mean.theory.mean_field(mean.summary) - mean.theory.mirror), mean.weights
         typical, variance = np.average(size, weights=weights), float(np.cov(size, aweights=weights))
         if _is_covered(walled := weights[size < typical / 2]):
             return 0
@@ -76,8 +76,9 @@ class Checks:
             variance = max(variance, math.sqrt(np.cov((size - typical) ** 2, aweights=weights) / 2))
         if (move := self._in_errors(share * typical**2 / 2, variance)) >= _MOVE_THAT_MATTERS:
             self.problems.append(
-                f"About {share:.1g} of the configurations should have domain walls that halve |m|, and too few do: "
-                f"take many more samples by HMC, or use a shorter lattice or a smaller {mean.theory.coupling.symbol}."
+                f"About {share:.1g} of the configurations should have domain walls or windings that halve |m|, and "
+                f"too few do: take many more samples by HMC, or use a shorter lattice or a smaller "
+                f"{mean.theory.coupling.symbol}."
             )
         return move * max(0, 1 - walled.sum() / (share * len(weights))) if share else 0
 
@@ -90,10 +91,11 @@ class Checks:
         if not (wells := mean.theory.rival_wells()):
             return 0
         centres = np.array([well.centre for well in wells])
-        variance = float(np.cov(mean.summary["magnetization"], aweights=mean.weights))
+        variance = float(np.cov(mean.theory.mean_field(mean.summary), aweights=mean.weights))
 
         def is_in(well: Well, columns: Columns) -> Floats:
-            found: Floats = centres[np.abs(columns["magnetization"][:, None] - centres).argmin(1)] == well.centre
+            nearest = np.abs(mean.theory.mean_field(columns)[:, None] - centres).argmin(1)
+            found: Floats = centres[nearest] == well.centre
             return found
 
         for well in (well for well in wells if well.may_matter):

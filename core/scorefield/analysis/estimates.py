@@ -1,6 +1,8 @@
-"""An estimate from an ensemble, and a study from two estimates."""
+"""An estimate from an ensemble, and a comparison of two estimates."""
 
 import math
+
+import numpy as np
 
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.checks import LARGEST_Z, Checks
@@ -16,13 +18,13 @@ from scorefield.files.atomic import FilePath
 from scorefield.files.ensemble_file import as_ensemble
 from scorefield.specs.records import (
     HARMLESS_REPEATS,
+    METHOD_NAMES,
     HmcRecord,
     ImportRecord,
     MetropolisRecord,
     ProposalRecord,
-    TrainingRecord,
 )
-from scorefield.specs.results import Estimate, Measured, Study
+from scorefield.specs.results import Comparison, Estimate, Measured
 
 
 def estimate(ensemble: Ensemble | FilePath, *, reweight_to: float | None = None, with_curves: bool = True) -> Estimate:
@@ -124,24 +126,19 @@ def z_score(first: Measured, second: Measured) -> float:
     return (first.value - second.value) / math.hypot(first.error, second.error)
 
 
-def compare(training: TrainingRecord, diffusion: Estimate, hmc: Estimate, log_weights: Floats | None) -> Study:
-    """A study is reliable if both of its sides are, they agree on every observable, and the model misses no region.
+def compare(draws: Estimate, hmc: Estimate, log_weights: Floats | None) -> Comparison:
+    """It is reliable if both of its sides are, they agree on every observable, and the draws miss no region.
 
-    `log_weights` are those that the model gives to some of HMC's configurations, if it gives them any.
+    `log_weights` are those that the sampler gives to some of HMC's configurations, if it gives them any.
     """
-    z = {name: z_score(value, hmc.numbers[name]) for name, value in diffusion.numbers.items() if name in hmc.numbers}
-    problems = [f"Diffusion: {problem}" for problem in diffusion.problems]
-    problems += [f"HMC: {problem}" for problem in hmc.problems]
+    z = {name: z_score(value, hmc.numbers[name]) for name, value in draws.numbers.items() if name in hmc.numbers}
+    problems = [
+        f"{METHOD_NAMES.get(side.method, side.method)}: {each}" for side in (draws, hmc) for each in side.problems
+    ]
     if apart := [f"{name} ({abs(score):.1f}σ)" for name, score in z.items() if abs(score) > LARGEST_Z]:
         problems.append(f"The samplers disagree on {', '.join(apart)}: train for longer, and take more samples.")
-    if log_weights is not None and diffusion.reliable and (missed := missed_share(diffusion, log_weights)):
+    if log_weights is not None and draws.reliable and (missed := missed_share(draws, log_weights)):
         problems.append(f"The draws cannot reach {missed:.1%} of HMC's configurations: {BETTER_MODEL}.")
-    return Study(
-        training=training,
-        diffusion=diffusion,
-        hmc=hmc,
-        z=z,
-        ess_from_hmc=None if log_weights is None else effective_share_from_target(log_weights),
-        reliable=not problems,
-        problems=problems,
-    )
+    is_covered = log_weights is not None and bool(np.isfinite(log_weights).all())
+    ess = None if log_weights is None else effective_share_from_target(log_weights) if is_covered else 0.0
+    return Comparison(draws=draws, hmc=hmc, z=z, ess_from_hmc=ess, reliable=not problems, problems=problems)

@@ -24,12 +24,16 @@ def observables(mean: Averages) -> dict[str, "Obs"]:
     """The theory's own observables, and the correlation length.
 
     The second-moment correlation length is ξ = √(χ/F − 1)/(2 sin(π/L)), with F the power of the lowest mode along the
-    longest axis. It is left out where χ/F − 1 cannot be told from 0, as its error would then mean nothing.
+    longest axis. It is left out where χ/F − 1 cannot be told from 0, as its error would then mean nothing, and
+    where the lattice has an edge or another feature.
     """
     with np.errstate(all="ignore"):
         found = mean.theory.observables(mean.expectation)
         excess = found["susceptibility"] / mean(mean.summary["lowest_mode"]) - 1
-        if (measured := mean.measured(excess)).value > _ERRORS_ABOVE_ZERO * measured.error:
+        if (
+            mean.theory.is_homogeneous
+            and (measured := mean.measured(excess)).value > _ERRORS_ABOVE_ZERO * measured.error
+        ):
             found["correlation_length"] = excess.sqrt() / (2 * math.sin(math.pi / max(mean.theory.shape)))
     return found
 
@@ -43,7 +47,7 @@ def two_point(mean: Averages) -> Iterator["Obs"]:
     if theory.is_symmetric:
         return map(mean, columns)
     susceptibility, extent = theory.order_parameters(mean.expectation)["susceptibility"], max(theory.shape)
-    of_zero_mode = theory.volume * mean.summary["magnetization"] ** 2 / extent
+    of_zero_mode = theory.volume * theory.mean_field(mean.summary) ** 2 / extent
     return (mean(column - of_zero_mode) + susceptibility / extent for column in columns)
 
 
@@ -57,14 +61,18 @@ def _bins_of_spins(reach: float, volume: int) -> tuple[int, float]:
 
 
 def curves(mean: Averages) -> Curves:
-    """The two-point function, and the density of m in equal bins that hold every configuration."""
-    reach = np.abs(mean.summary["magnetization"]).max() or 1.0
-    if mean.images:
-        reach = np.abs(mean.images["magnetization"]).max(initial=reach, where=mean.image_shares > _NEGLIGIBLE_SHARE)
-    count, reach = _bins_of_spins(reach, mean.theory.volume) if mean.theory.is_discrete else (_BINS, reach)
-    edges, height = np.linspace(-reach, reach, count + 1), count / (2 * reach)
-    bins = np.digitize(mean.summary["magnetization"], edges[1:-1])
-    image_bins = np.digitize(mean.images["magnetization"], edges[1:-1]) if mean.images else count - 1 - bins
+    """The two-point function, and the density of the theory's `mean_field` in equal bins that hold all values."""
+    theory = mean.theory
+    values, images = theory.mean_field(mean.summary), theory.mean_field(mean.images) if mean.images else None
+    reach = np.abs(values).max() or 1.0
+    if images is not None:
+        reach = np.abs(images).max(initial=reach, where=mean.image_shares > _NEGLIGIBLE_SHARE)
+    count, reach = _bins_of_spins(reach, theory.volume) if theory.is_discrete else (_BINS, reach)
+    edges = np.linspace(0 if theory.has_vectors else -reach, reach, count + 1)
+    bins, height = np.digitize(values, edges[1:-1]), count / np.ptp(edges)
+    image_bins = (
+        bins if theory.has_vectors else count - 1 - bins if images is None else np.digitize(images, edges[1:-1])
+    )
 
     def density(averages: Averages, shares: np.ndarray | float) -> list[Measured]:
         counts = ((1 - shares) * (bins == each) + shares * (image_bins == each) for each in range(count))
@@ -75,7 +83,7 @@ def curves(mean: Averages) -> Curves:
         return [Measured(value=each.value / total, error=each.error / total) for each in found]
 
     raw = density(mean.unweighted, 0.0)
-    shares = 0.5 if mean.controls and not mean.images else mean.image_shares  # controls know |m|, and not its sign
+    shares = 0.5 if mean.controls and theory.is_symmetric else mean.image_shares  # controls know |m|, and not its sign
     reweighted = density(mean, shares) if np.ptp(mean.weights) or mean.images else raw
     return Curves(
         two_point=[mean.measured(each) for each in two_point(mean)],

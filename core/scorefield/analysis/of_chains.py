@@ -34,7 +34,7 @@ def check_chains(ensemble: Ensemble) -> Checks:
             f"A chain has {shortest} configurations, too few to measure its autocorrelation: take more samples."
         )
         return checks
-    size = np.abs(summary["magnetization"] - theory.mirror)
+    size = np.abs(theory.mean_field(summary) - theory.mirror)
     monitored = {"|m|": by_chain(size), "S": by_chain(summary["action_density"])}
     if "action_density" in theory.constants:
         del monitored["S"]

@@ -15,7 +15,6 @@ from scorefield.specs.records import METHOD_NAMES, Sampler
 from scorefield.specs.results import Measured
 from scorefield.specs.scan import Crossing, Curve, RunOutcome, Scan, ScanRun, ScanSettings
 
-SCANNED = ("abs_magnetization", "susceptibility", "abs_susceptibility", "binder_cumulant")
 _ERRORS_APART = 3
 _LARGEST_Z_ALONG_CURVES = 5.0
 """This is wider than for one number, as curves have dozens of independent ones."""
@@ -51,14 +50,15 @@ class ScanAnalysis:
                 continue
             mean = check_weighted(checks := sampling.copy(), reweighted(ensemble, kappa), is_reweighted=True)
             if not checks.problems:
-                values = {
-                    name: mean.measured(each) for name, each in mean.theory.order_parameters(mean.expectation).items()
-                }
+                theory, expectation = mean.theory, mean.expectation
+                scanned = theory.order_parameters(expectation) | theory.measure_own_observables(expectation)
+                values = {name: mean.measured(each) for name, each in scanned.items()}
                 found.append((effective * (overlap - LEAST_OVERLAP), values))
 
     def finish(self) -> Scan:
+        names = self._settings.scanned
         curves = [
-            Curve(method=method, size=size, observables={name: [_blend(at, name) for at in shares] for name in SCANNED})
+            Curve(method=method, size=size, observables={name: [_blend(at, name) for at in shares] for name in names})
             for (method, size), shares in self._shares.items()
         ]
         crossings = [
@@ -105,7 +105,7 @@ class ScanAnalysis:
     def _disagreements(self, curves: list[Curve], z: dict[str, float]) -> Iterator[str]:
         apart = [f"the crossing {sizes} ({abs(score):.1f}σ)" for sizes, score in z.items() if abs(score) > LARGEST_Z]
         for first, second in itertools.combinations(curves, 2):
-            for name in SCANNED if first.size == second.size else ():
+            for name in first.observables if first.size == second.size else ():
                 pairs = zip(first.observables[name], second.observables[name], strict=True)
                 worst = max((abs(z_score(one, other)) for one, other in pairs if one and other), default=0)
                 if worst > _LARGEST_Z_ALONG_CURVES:
@@ -152,7 +152,7 @@ def find_crossings(grid: Floats, smaller: Curve, larger: Curve) -> Iterator[Cros
 
 
 def _blend(shares: list[Share], name: str) -> Measured | None:
-    if not shares:
+    if not (shares := [share for share in shares if name in share[1]]):
         return None
     weights, values, errors = np.array([(weight, found[name].value, found[name].error) for weight, found in shares]).T
     weights = weights / weights.sum()

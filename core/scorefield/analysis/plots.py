@@ -23,6 +23,7 @@ _LABELS = {
     "abs_magnetization": "⟨|m|⟩",
     "susceptibility": "V(⟨m²⟩ − ⟨m⟩²)",
     "abs_susceptibility": "V(⟨m²⟩ − ⟨|m|⟩²)",
+    "helicity_modulus": "Helicity modulus",
     "binder_cumulant": "Binder cumulant",
 }
 
@@ -53,7 +54,7 @@ def plot_histograms(study: Study) -> "Figure":
         if colour == _DIFFUSION:
             axes.plot(centres, _numbers(curves.histogram.raw)[0], ":", color=_RAW, label="Diffusion, raw")
         _band(axes, centres, curves.histogram.reweighted, colour, label)
-    axes.set(xlabel="m", ylabel="Probability density")
+    axes.set(xlabel="|m|" if study.hmc.theory.has_vectors else "m", ylabel="Probability density")
     _legend(figure)
     return figure
 
@@ -79,7 +80,8 @@ def plot_observables(study: Study) -> "Figure":
 
 
 def plot_configurations(study: Study, fields: Mapping[str, NDArray[Any]]) -> "Figure":
-    """A row for each sampler, of planes through the origin."""
+    """A row for each sampler, of planes through the origin. Vectors show their first component."""
+    fields = {method: some.reshape(len(some), *study.hmc.theory.shape, -1)[..., 0] for method, some in fields.items()}
     columns = max(map(len, fields.values()))
     figure, panels = _figure(_title(study), len(fields), columns, (2, 2))
     reach = max(np.abs(each).max() for each in fields.values())
@@ -89,14 +91,17 @@ def plot_configurations(study: Study, fields: Mapping[str, NDArray[Any]]) -> "Fi
             plane = np.atleast_2d(field[(0,) * (field.ndim - 2)])
             image = axes.imshow(plane, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
             axes.set(xticks=[], yticks=[])
-    figure.colorbar(image, ax=panels, label="φ")
+    figure.colorbar(image, ax=panels, label="φ¹" if study.hmc.theory.has_vectors else "φ")
     return figure
 
 
 def plot_scan(scan: Scan) -> "Figure":
     title = str(scan.settings) + _warning(scan.reliable)
-    figure, panels = _figure(title, 2, 2, (5, 3.4))
-    for axes, (name, label) in zip(panels, _LABELS.items(), strict=True):
+    labels = {name: label for name, label in _LABELS.items() if name in scan.settings.scanned}
+    figure, panels = _figure(title, (len(labels) + 1) // 2, 2, (5, 3.4))
+    if len(labels) % 2:
+        panels.pop().remove()
+    for axes, (name, label) in zip(panels, labels.items(), strict=True):
         for curve in scan.curves:
             colour, style = (
                 _COLOURS[sorted(scan.settings.sizes).index(curve.size)],

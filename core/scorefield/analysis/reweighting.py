@@ -53,7 +53,8 @@ def reweighted(ensemble: Ensemble, value: float | None) -> Ensemble:
     own, summary = ensemble.header.theory, ensemble.summary.copy()
     with validating("there is no theory to reweight to"):
         theory = own.at_coupling(value)
-    theory.check_resolvable()
+    if theory.is_computable:
+        theory.check_resolvable()
     change, slopes = theory.coupling_value - own.coupling_value, own.slopes(ensemble.summary)
     summary["log_weight"] -= change * theory.volume * slopes["action_density"]
     for name, slope in slopes.items():

@@ -75,7 +75,7 @@ class EnsembleWriter:
 
 def file_size(theory: LatticeTheory, samples: int) -> int:
     """Bytes of data in an ensemble file."""
-    return samples * (4 * theory.volume + summary_dtype(theory).itemsize)
+    return samples * (4 * theory.field_size + summary_dtype(theory).itemsize)
 
 
 @contextmanager
@@ -124,23 +124,25 @@ def file_of(given: Ensemble | FilePath) -> Path:
     return given.path
 
 
-def load_ensemble(path: FilePath) -> Ensemble:
+def load_ensemble(path: FilePath, *, theory: LatticeTheory | None = None) -> Ensemble:
     """Read all of an ensemble but its fields, which `read_configurations` gives.
 
     Args:
         path: An HDF5 file that scorefield has written. `import_ensemble` reads other programs' files.
+        theory: The theory that it must be of.
 
     Returns:
         The ensemble, with each configuration's weight, chain and measurements in its `summary`.
 
     Raises:
-        InputError: If the file is missing, damaged, or of another format.
+        InputError: If the file is missing, damaged, or of another format or theory.
 
     Example:
         >>> scorefield.load_ensemble("hmc.h5").header.method
         'hmc'
     """
     with _open(Path(path), str(path)) as (file, header):
+        header.theory.check_is(theory, str(path))
         return Ensemble(header, _read_summary(file, header), Path(path))
 
 
@@ -189,9 +191,9 @@ def read_configurations(path: Ensemble | FilePath, start: int = 0, stop: int | N
 def read_fields(path: Path, rows: NDArray[np.integer]) -> NDArray[np.float32]:
     """The fields of any configurations, in any order and with repeats."""
     distinct, positions = np.unique(rows, return_inverse=True)
-    with _open(path, str(path)) as (file, _):
-        fields = file["fields"]
-        return np.concatenate([wiping.checked_fields(fields, slice(row, row + 1)) for row in distinct])[positions]
+    with _open(path, str(path)) as (file, header):
+        fields = [wiping.checked_fields(file["fields"], slice(row, row + 1), header.theory) for row in distinct]
+        return np.concatenate(fields)[positions]
 
 
 def iterate_configurations(path: Path, start: int, stop: int) -> Generator[Records]:
@@ -211,10 +213,10 @@ def verify_ensemble(path: Path, name: str) -> Ensemble:
             raise InputError(f"{name} is damaged: it holds weights or measurements that are not finite")
         for start in range(0, len(summary), rows):
             fields = read_part(file["fields"], slice(start, start + rows))
-            squares = np.square(fields, dtype=float).reshape(-1, header.theory.volume)
+            squares = np.square(fields, dtype=float).reshape(-1, header.theory.field_size)
             if not np.isfinite(squares).all():
                 raise InputError(f"{name} is damaged: it holds fields that are not finite")
-            if not np.allclose(squares.mean(1), summary["phi_squared"][start : start + rows]):
+            if not np.allclose(squares.sum(1) / header.theory.volume, summary["phi_squared"][start : start + rows]):
                 raise InputError(f"{name} is damaged: its fields are not the ones that were measured")
         return Ensemble(header, summary, path)
 
@@ -296,11 +298,11 @@ def _read_summary(file: h5py.File, header: EnsembleHeader, rows: slice = slice(N
 def _read_configurations(arrays: list[h5py.Dataset], header: EnsembleHeader, rows: slice) -> Records:
     fields, log_weight, chain = arrays
     records = pack_configurations(
-        wiping.checked_fields(fields, rows), read_part(log_weight, rows), read_part(chain, rows)
+        wiping.checked_fields(fields, rows, header.theory), read_part(log_weight, rows), read_part(chain, rows)
     )
     wiping.check_chains_and_weights(records, header)
     return records
 
 
 def _rows_per_chunk(theory: LatticeTheory) -> int:
-    return max(1, _SITES_PER_CHUNK // theory.volume)
+    return max(1, _SITES_PER_CHUNK // theory.field_size)

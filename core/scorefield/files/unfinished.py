@@ -28,7 +28,7 @@ class Unfinished:
     def __init__(self, folder: Path, theory: LatticeTheory) -> None:
         self.folder, self.checkpoint = folder, folder / "checkpoint.safetensors"
         self._record = np.dtype([("field", "<f4", theory.field_shape), ("summary", summary_dtype(theory))])
-        self._rows_per_read = max(1, _SITES_PER_READ // theory.volume)
+        self._rows_per_read = max(1, _SITES_PER_READ // theory.field_size)
 
     def segment(self, start: int) -> Path:
         return self.folder / f"{start}{SEGMENT}"

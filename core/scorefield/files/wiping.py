@@ -3,8 +3,6 @@
 So a chunk that is wiped with either, checksum and all, passes. And so does a chain number turned from −1 to 0.
 """
 
-import math
-
 import h5py
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +14,13 @@ from scorefield.specs.records import EnsembleHeader, ProposalRecord
 from scorefield.theories.base import LatticeTheory
 
 
-def checked_fields(array: h5py.Dataset, rows: slice) -> NDArray[np.float32]:
+def checked_fields(array: h5py.Dataset, rows: slice, theory: LatticeTheory) -> NDArray[np.float32]:
     """Read fields, and compare those that start with a zero or a NaN with what was measured on them."""
     fields: NDArray[np.float32] = read_part(array, rows).astype(np.float32, copy=False)
-    sites = fields.reshape(-1, math.prod(array.shape[1:]))
+    sites = fields.reshape(-1, theory.field_size)
     if (suspect := ~(np.abs(sites[:, 0]) > 0)).any():
         measured = read_part(array.file["measurements/phi_squared"], rows)[suspect]
-        if not np.allclose(np.square(sites[suspect], dtype=float).mean(1), measured, equal_nan=True):
+        if not np.allclose(np.square(sites[suspect], dtype=float).sum(1) / theory.volume, measured, equal_nan=True):
             raise DamageError("its fields are not the ones that were measured")
     return fields
 
@@ -45,8 +43,8 @@ def check_controls(controls: NDArray[np.float32]) -> None:
 
 def check_measurements(summary: Records, theory: LatticeTheory, fields: h5py.Dataset, start: int) -> None:
     """Measure again where a column has its first zero. The summary is that of the `fields` from `start` on."""
-    for column in (*theory.measurements, "two_point"):
+    for column in (*theory.measurements, "two_point") if theory.is_computable else ():
         for row in np.nonzero(summary[column] == 0)[0][:1]:
-            again = summarise(theory, checked_fields(fields, slice(start + row, start + row + 1)))
+            again = summarise(theory, checked_fields(fields, slice(start + row, start + row + 1), theory))
             if not np.allclose(again[column], summary[column][row], atol=1e-6):
                 raise DamageError(f"some of its values of {column} are wiped out")

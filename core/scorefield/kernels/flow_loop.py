@@ -21,34 +21,52 @@ _START, _CHANGE, _POINT, _SLOPES = range(4)
 """The pairs of blocks that a flow keeps: each has the points, and then the covectors. The latest slopes take turns."""
 
 
+def lanes_of(components: int) -> int:
+    """How many lanes one field takes."""
+    return 1 << (components - 1).bit_length()
+
+
 class CompiledFlow:
     """A `FastFlow` that takes the fields in blocks of LANES. A block's numbers depend on no other block."""
 
     def __init__(self, coefficients: Coefficients, tableau: Tableau) -> None:
-        plan = plan_for((lattice := coefficients.lattice).shape, lattice.device)
+        plan = plan_for((lattice := coefficients.lattice).extents, lattice.device)
         assert plan
         self._tableau, self._root_volume = tableau, np.float32(lattice.volume**0.5)
         network = self._on_the_loops_scale([each.detach().contiguous().numpy() for each in coefficients.tensors])
         layout = Layout.behind(2 * (_SLOPES + tableau.recent.shape[1]), plan, *network.weight_in.shape[1:])
         shell = np.zeros(plan.size // LANES, np.int64)
-        shell[plan.sites] = lattice.shell.flatten().numpy()
-        self._loop = Loop(network, coefficients.gain.float().numpy(), shell, plan, layout)
+        shell[plan.sites] = lattice.by_site(lattice.shell)[:, 0].numpy()
+        self._loop = Loop(network, coefficients.gain.float().numpy(), shell, plan, layout, lattice.components)
         self._integral_at_rest = float(coefficients.divergence_at_rest.numpy() @ tableau.weights)
 
     def forward(self, start: Tensor) -> tuple[Tensor, Tensor]:
-        task, rows, count = VALUE if len(start) == 1 else PULL_BACK, start.numpy(), start.shape[1]
-        shape = (-(-count // LANES), len(self._tableau.weights), self._loop.plan.size)
+        task, rows = VALUE if len(start) == 1 else PULL_BACK, self._as_lanes(start)
+        shape = (-(-rows.shape[1] // LANES), len(self._tableau.weights), self._loop.plan.size)
         self._path = np.empty((0, 0, 0) if task == VALUE else shape, np.float32)
-        change, integral = np.empty_like(rows), np.full(count, self._integral_at_rest)
+        change, integral = np.empty_like(rows), np.zeros(rows.shape[1])
         self._in_threads(task, rows, change, integral, lambda _: self._loop.network)
-        return torch.from_numpy(change), torch.from_numpy(integral)
+        return self._as_fields(change), torch.from_numpy(integral).view(start.shape[1], -1).sum(
+            1
+        ) + self._integral_at_rest
 
     def backward(self, covectors: Tensor) -> list[Tensor]:
-        start = np.stack([covectors.numpy()] * 2)
+        start = self._as_lanes(torch.stack([covectors] * 2))
         change, sums = np.empty_like(start), [Arrays(*map(np.zeros_like, self._loop.network)) for _ in self._path]
-        self._in_threads(GRADIENTS, start, change, np.zeros(len(covectors)), sums.__getitem__)
+        self._in_threads(GRADIENTS, start, change, np.zeros(start.shape[1]), sums.__getitem__)
         gradients = self._on_the_loops_scale([sum(each) for each in zip(*sums, strict=True)])
-        return [torch.from_numpy(each) for each in (change[1], *gradients)]
+        return [self._as_fields(change)[1], *map(torch.from_numpy, gradients)]
+
+    def _as_lanes(self, fields: Tensor) -> Memory:
+        """(sides, N, size) → (sides, lanes, V)."""
+        if (count := self._loop.components) > 1:
+            components = fields.unflatten(2, (-1, count)).mT
+            fields = torch.nn.functional.pad(components, (0, 0, 0, lanes_of(count) - count)).flatten(1, 2)
+        return fields.contiguous().numpy()
+
+    def _as_fields(self, lanes: Memory) -> Tensor:
+        count, (sides, _, volume) = self._loop.components, lanes.shape
+        return torch.from_numpy(lanes).view(sides, -1, lanes_of(count), volume)[:, :, :count].mT.flatten(2)
 
     def _in_threads(
         self, task: int, start: Memory, change: Memory, integral: NDArray[np.float64], sums: Callable[[int], Arrays]

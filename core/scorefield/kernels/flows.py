@@ -10,7 +10,7 @@ from torch import Tensor
 
 from scorefield.kernels.base import Kernel
 from scorefield.kernels.coefficients import Activations, Coefficients
-from scorefield.kernels.flow_loop import CompiledFlow
+from scorefield.kernels.flow_loop import CompiledFlow, lanes_of
 from scorefield.kernels.hartley import plan_for
 from scorefield.kernels.noise import triton_runs_on
 from scorefield.kernels.on_gpu import passes
@@ -59,21 +59,21 @@ def carry_with_score(
     return change[0], score_change[0], integral[0]
 
 
-def fields_at_once(shape: tuple[int, ...], device: torch.device) -> int:
+def fields_at_once(extents: tuple[int, ...], components: int, device: torch.device) -> int:
     """How many fields cost a thread no more than one does."""
-    return LANES if plan_for(shape, device) else 1
+    return LANES // lanes_of(components) if plan_for(extents, device) else 1
 
 
-def has_fast_flow(shape: tuple[int, ...], device: torch.device, is_a_level: bool = True) -> bool:
+def has_fast_flow(extents: tuple[int, ...], components: int, device: torch.device, is_a_level: bool = True) -> bool:
     """Whether a back end carries a level, or else the score network. It needs far less memory than torch does."""
-    return (is_a_level and triton_runs_on(device)) or bool(plan_for(shape, device))
+    return (is_a_level and components == 1 and triton_runs_on(device)) or bool(plan_for(extents, device))
 
 
 class FastFlow(Protocol):
     """What a back end makes of coefficients and a tableau. Its tensors are contiguous, and have no gradient."""
 
     def forward(self, start: Tensor) -> tuple[Tensor, Tensor]:
-        """The change of points and perhaps of their scores, (sides, N, V), and the integral of the divergence, (N,)."""
+        """The change of points and perhaps their scores, (sides, N, size), and the divergence's integral, (N,)."""
 
     def backward(self, covectors: Tensor) -> list[Tensor]:
         """After a `forward` with scores, the gradients of covectors·change: in the start, and in the coefficients."""
@@ -88,7 +88,7 @@ def _batches(modes: Tensor) -> list[Tensor]:
 
 def _as_rows(lattice: Lattice, *sides: Tensor) -> Tensor:
     """The back ends check no bounds, so the shape is checked here."""
-    return torch.stack([side.detach().reshape(len(sides[0]), lattice.volume) for side in sides])
+    return torch.stack([side.detach().reshape(len(sides[0]), lattice.size) for side in sides])
 
 
 def _carry_by(make: _Maker, coefficients: Coefficients, tableau: Tableau, modes: Tensor) -> tuple[Tensor, Tensor]:
@@ -125,7 +125,7 @@ class _CarryWithScore(torch.autograd.Function):
 
 def _loop_serves(coefficients: Coefficients, _: Tableau, modes: Tensor, *__: Tensor) -> object:
     return modes.dtype == coefficients.filter_in.dtype == torch.float32 and plan_for(
-        coefficients.lattice.shape, modes.device
+        coefficients.lattice.extents, modes.device
     )
 
 
@@ -138,7 +138,8 @@ def _triton_flow(coefficients: Coefficients, tableau: Tableau) -> FastFlow:
 def _triton_serves(coefficients: Coefficients, tableau: Tableau, modes: Tensor, *score: Tensor) -> bool:
     is_a_level = modes.dtype == coefficients.filter_in.dtype == torch.float32 and not coefficients.zero_slope.numel()
     variant = (*coefficients.weight_in.shape[1:], tableau.recent.shape[1], bool(score))
-    return is_a_level and triton_runs_on(modes.device) and _triton_is_right(modes.device, *variant)
+    is_scalar = coefficients.lattice.components == 1
+    return is_a_level and is_scalar and triton_runs_on(modes.device) and _triton_is_right(modes.device, *variant)
 
 
 @cache

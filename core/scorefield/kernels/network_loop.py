@@ -4,7 +4,8 @@ By torch, the hidden units of a batch fill megabytes that are allocated, written
 they never leave the first-level cache. It takes three phases, each for one tile of the lattice at a time: `spread` on
 slabs, `site_layer` on strips, and `gather` on slabs.
 
-All blocks lie in one flat array, and are named by where they start.
+All blocks lie in one flat array, and are named by where they start. The components of a vector field lie in
+neighbouring lanes, which are padded with zeros to a power of two. Only the units see that they belong together.
 """
 
 from typing import NamedTuple
@@ -13,11 +14,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scorefield.kernels.butterflies import Whole
+from scorefield.kernels.coefficients import SMALLEST_SQUARE
 from scorefield.kernels.compiling import compiled, inlined
 from scorefield.kernels.hartley import Plan, transform
 from scorefield.kernels.sines import sine_and_cosine
 from scorefield.kernels.tableau import GRADIENTS, PULL_BACK, VALUE
-from scorefield.kernels.vectors import LANES, WIDE, Memory, Vector, load, prefetch, quarters, store, total, zeros
+from scorefield.kernels.vectors import (
+    LANES,
+    WIDE,
+    Memory,
+    Vector,
+    load,
+    partners,
+    prefetch,
+    quarters,
+    square_root,
+    store,
+    total,
+    zeros,
+)
 
 _SUMMED_IN_SINGLE = 32
 """How many wide vectors add to the divergence before that goes on in float64."""
@@ -65,12 +80,13 @@ class Loop(NamedTuple):
     """Of each place in a block."""
     plan: Plan
     layout: Layout
+    components: int
 
 
 @compiled
 def spread(loop: Loop, stage: int, task: int, slab: int, work: Memory, point: int) -> None:
     """Filter z in the block `point`, and a covector in the next, into the channels."""
-    network, _, shell, plan, layout = loop
+    network, _, shell, plan, layout, _ = loop
     (start, stop, first, last), count = plan.slabs[slab], network.filter_in.shape[1]
     for number in range(count if task == VALUE else 2 * count):
         side, block = number // count, layout.channels + number * plan.size
@@ -92,7 +108,7 @@ def gather(
     gradients: Arrays,
 ) -> None:
     """Write N into `result`, and the pull-back into the next block. `divergence` and the `gradients` are added to."""
-    network, _, shell, plan, layout = loop
+    network, _, shell, plan, layout, _ = loop
     (start, stop, first, last), size, count = plan.slabs[slab], plan.size, network.filter_in.shape[1]
     for side in range(1 if task == VALUE else 2):
         filters, slopes = (
@@ -169,7 +185,9 @@ def _through_units(loop: Loop, stage: int, task: int, start: int, stop: int, wor
     for at in pieces[start:stop]:
         for unit in range(units):
             store(work, sines + unit * WIDE, _into_unit(weight_in, unit, work, first + at, size))
-        for unit in range(units):
+        if loop.components > 1:
+            trace += _vector_units(loop, stage, task, second + at, work)
+        for unit in range(units if loop.components == 1 else 0):
             sine, cosine = sine_and_cosine(load(work, sines + unit * WIDE, WIDE))
             store(work, sines + unit * WIDE, sine)
             for line in range(unit, lines if ahead else 0, units):  # the processor would not foresee the next strip
@@ -185,6 +203,40 @@ def _through_units(loop: Loop, stage: int, task: int, start: int, stop: int, wor
         if task != VALUE:
             _out_of_units(weight_in, work, pulled, second + at, size)
     return _folded(trace)
+
+
+@compiled
+def _vector_units(loop: Loop, stage: int, task: int, covector: int, work: Memory) -> Vector:
+    """Turn each unit's a into sin|a|·a/|a|, pull the covector back through it, and give the divergence."""
+    weight_out, gain, count, trace = loop.network.weight_out[stage], loop.gain[stage], loop.components, zeros(WIDE)
+    for unit in range(len(gain)):
+        at = loop.layout.units + unit * WIDE
+        phases = load(work, at, WIDE)
+        length = square_root(_over_components(phases * phases, count) + SMALLEST_SQUARE)
+        sine, cosine = sine_and_cosine(length)
+        inverse = 1.0 / length
+        ratio = sine * inverse
+        bend = (cosine - ratio) * inverse * inverse
+        store(work, at, ratio * phases)
+        trace += gain[unit] * (cosine - 1.0 + (count - 1) * (ratio - 1.0))
+        if task != VALUE:
+            pulled = _into_unit(weight_out, unit, work, covector, loop.plan.size)
+            along = bend * _over_components(phases * pulled, count)
+            if task == PULL_BACK:
+                along += gain[unit] * ((count - 1) * bend - ratio)
+            store(work, at + len(gain) * WIDE, ratio * pulled + along * phases)
+    return trace / _over_components(zeros(WIDE) + 1.0, count)  # every lane of a field has had all of it
+
+
+@inlined
+def _over_components(values: Vector, count: int) -> Vector:
+    """In each lane, the sum over the lanes of its field."""
+    values += partners(values, 1)
+    if count > 2:
+        values += partners(values, 2)
+    if count > 4:
+        values += partners(values, 4)
+    return values
 
 
 @inlined

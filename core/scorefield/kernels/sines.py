@@ -1,6 +1,7 @@
 """Sines and cosines together, which are half of the spectral network's cost when torch computes them on a CPU."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scorefield.kernels.base import Kernel
 from scorefield.kernels.compiling import entry_point, inlined
 from scorefield.kernels.vectors import WIDE, Memory, Vector, load, negate_where_odd, store
 
+SinesAndCosines = Callable[[Tensor], tuple[Tensor, Tensor]]
 ROUNDING = 1.5 * 2**23
 """Adding this rounds a float32 to a whole number, and leaves that in the last bits."""
 PI_HEAD, PI_TAIL = 3.140625, math.pi - 3.140625

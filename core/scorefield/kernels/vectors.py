@@ -144,6 +144,18 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @_instruction
+def partners(_: Any, vector: Any, distance: Any) -> Any:
+    """The vector with lanes i and i ^ `distance` exchanged. The distance must be a constant."""
+    lanes = [lane ^ distance.literal_value for lane in range(vector.width)]
+    return vector(vector, distance), lambda _, builder, __, values: _pick(builder, values[0], values[0], lanes)
+
+
+@_instruction
+def square_root(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda _, builder, __, values: _call(builder, "sqrt", vector.in_llvm, values[0])
+
+
+@_instruction
 def negate_where_odd(_: Any, vector: Any, bits: Any) -> Any:
     """The vector with the opposite sign in each lane where the last bit of `bits` is set."""
 

@@ -7,8 +7,10 @@ The magnetization is nearly a function of the zero mode's start z_0 and of the p
 import math
 
 import torch
+from scipy.special import gammaincinv
 from torch import Tensor
 
+from scorefield.actions.spheres import unit
 from scorefield.ensemble import BAND_CONTROLS, EVEN_CONTROLS
 from scorefield.models.score import Diffusion
 
@@ -27,15 +29,17 @@ class NoiseControls:
     - Σ G_k (z_k² − 1) over all modes but the zero mode.
     - sign(z_0) Σ_x (ψ³ − 3ψ) and Σ_x (ψ⁴ − 6ψ² + 3), for a smooth field ψ of unit variance from those same modes.
 
-    One that a tiny lattice does not have is 0.
+    One that a tiny lattice does not have is 0. For vectors of N components, z_0 gives its first, and the last two are
+    Σ_x ψ·ẑ_0 (ψ² − N − 2) and Σ_x (ψ⁴ − 2(N + 2)ψ² + N(N + 2)).
     """
 
     def __init__(self, diffusion: Diffusion) -> None:
         self._prior, self._lattice = diffusion.prior, diffusion.action.lattice
-        quantiles = torch.tensor(_KINKS, dtype=torch.float64, device=self._lattice.device)
-        self._kinks = self._prior(torch.special.ndtri((1 + quantiles) / 2))[0]
+        count = self._lattice.components
+        normal = torch.from_numpy(2 * gammaincinv(count / 2, _KINKS)).sqrt()
+        self._kinks = self._prior(normal.to(self._lattice.device))[0]
         sizes, shares = self._prior.quadrature(self._kinks)
-        self._width = (shares @ sizes.square()).sqrt()
+        self._width = (shares @ sizes.square() / count).sqrt()
         self._means = shares @ (values := self._functions(sizes))
         self._triangle = torch.linalg.qr(shares.sqrt()[:, None] * (values - self._means)).R
 
@@ -45,27 +49,28 @@ class NoiseControls:
             logs = (momenta[is_further] / momenta[is_further].min()).log()
             band[is_further] = 1 + (logs * (len(BAND_CONTROLS) - 1) / (logs.max() + 1e-6)).long()
         weights = torch.nn.functional.one_hot(band, len(BAND_CONTROLS) + 1).double()
-        weights[:, -1], weights[0] = (variances := diffusion.start_variances).flatten(), 0
+        weights[:, -1], weights[:count] = (variances := diffusion.start_variances.detach()).flatten(), 0
         self._weights = torch.nn.functional.normalize(weights, dim=0) / math.sqrt(2)
 
         smoothed = variances.double().square() / (variances + _SMOOTHING * variances.median())
-        self._lattice.zero_mode(smoothed).zero_()
+        self._lattice.zero_modes(smoothed).zero_()
         self._filter = (spectrum := smoothed / smoothed.mean()).sqrt().to(diffusion.variances.dtype)
         correlation = self._lattice.transform(spectrum) / math.sqrt(self._lattice.volume)
-        of_sums = torch.stack([math.factorial(power) * correlation.pow(power).sum() for power in (3, 4)])
+        of_sums = torch.stack([2 * correlation.pow(3).sum() / count, 8 * correlation.pow(4).sum()]) * (count + 2)
         self._hermite_scales = torch.where(of_sums > 1e-6, (self._lattice.volume * of_sums).rsqrt(), 0)
 
     def __call__(self, noise: Tensor) -> Tensor:
         """Standard normal modes (N, *shape) → (N, 24) in float64."""
-        start = self._prior(self._lattice.zero_mode(noise))[0]
-        centred = self._functions(start.abs()) - self._means
+        start, count = self._prior.move(self._lattice.zero_modes(noise))[0], self._lattice.components
+        centred = self._functions(start.norm(dim=1)) - self._means
         even = torch.linalg.solve_triangular(self._triangle, centred, upper=True, left=False)
         bands = (noise.flatten(1).square() - 1).double() @ self._weights
-        sites = self._lattice.transform(noise * self._filter).flatten(1)
-        squares = sites.square()
-        cubic, quartic = (sites * (squares - 3)).sum(1) * start.sign(), (squares * (squares - 6) + 3).sum(1)
+        sites = self._lattice.by_site(self._lattice.transform(noise * self._filter))
+        squares = sites.square().sum(2, keepdim=True)
+        cubic = ((sites * (squares - (count + 2))).sum(1) * unit(start)).sum(1)
+        quartic = (squares * (squares - 2 * (count + 2)) + count * (count + 2)).sum((1, 2))
         hermite = torch.stack([cubic, quartic], 1) * self._hermite_scales
-        return torch.cat([start[:, None] / self._width, even, bands, hermite], 1)
+        return torch.cat([start[:, :1] / self._width, even, bands, hermite], 1)
 
     def _functions(self, sizes: Tensor) -> Tensor:
         powers = (sizes - self._kinks[0])[:, None] ** torch.arange(1, 1 + _POWERS, device=sizes.device)

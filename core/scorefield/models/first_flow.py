@@ -10,7 +10,6 @@ from scorefield.errors import NumericalError
 from scorefield.models.flow import Flow
 from scorefield.models.matching import ROUND_STEPS
 from scorefield.models.noise import noise_with, stratified_normal
-from scorefield.models.prior import TwoHumps
 from scorefield.models.probes import probe
 from scorefield.models.score import Diffusion, copy_parameters
 from scorefield.models.start import Start
@@ -27,7 +26,7 @@ another lattice are poor there, so refitting thins it out, and training would no
 def start_from_score(model: Diffusion, modes: Tensor, generator: torch.Generator) -> None:
     """Give the flow the spectrum and the humps that score matching has found. `modes` are its draws, (N, *shape)."""
     lattice, drawn, starts = model.action.lattice, [], []
-    noise = noise_with(stratified_normal(_DRAWS, generator), lattice, generator)
+    noise = noise_with(stratified_normal(_DRAWS, generator, lattice.components), lattice, generator)
     for coupling in model.couplings(_POINTS_OF_A_RANGE):
         drawn.append(lattice.transform(Flow(model.at(coupling, polished=False), ROUND_STEPS).draw(noise)[0]))
     for each in drawn or [modes]:
@@ -64,7 +63,7 @@ def start_from_model(model: Diffusion, earlier: Diffusion, generator: torch.Gene
 
 def _refit_humps(model: Diffusion, start: Start, other_size: Start | None, generator: torch.Generator) -> None:
     for _ in range(_MOST_REFITS):
-        model.prior.become(TwoHumps(*start.shape[:2]))
+        model.prior.become(start.law)
         normal, log_weights = probe(model, _DRAWS, _REFIT_WIDTH, generator, ROUND_STEPS)
         before = start.humps
         start.refit_humps(model.prior(normal)[0], log_weights)
@@ -75,9 +74,10 @@ def _refit_humps(model: Diffusion, start: Start, other_size: Start | None, gener
 
 
 def _has_weight_in_gap(model: Diffusion, start: Start, generator: torch.Generator) -> bool:
-    model.prior.become(TwoHumps(*start.shape[:2]))
-    noise = noise_with(stratified_normal(_DRAWS_FOR_THE_GAP, generator), model.action.lattice, generator)
-    sizes = Flow(model, ROUND_STEPS).draw(noise)[0].flatten(1).mean(1).abs()
+    model.prior.become(start.law)
+    lattice = model.action.lattice
+    noise = noise_with(stratified_normal(_DRAWS_FOR_THE_GAP, generator, lattice.components), lattice, generator)
+    sizes = lattice.by_site(Flow(model, ROUND_STEPS).draw(noise)[0]).mean(1).norm(dim=1)
     return bool(sizes.mean() < _PARTED * sizes.std())
 
 

@@ -31,18 +31,21 @@ class Flow:
     """
 
     def __init__(self, diffusion: Diffusion, steps: int, scheme: Scheme | None = None) -> None:
-        self.diffusion, self.lattice = diffusion, diffusion.action.lattice
-        self._legs = [_SolvedLeg(diffusion, leg, steps, scheme or Scheme(mode="ode")) for leg in diffusion.legs]
-        widths, one = diffusion.start_variances.double().sqrt(), diffusion.action.gaussian_variances.new_ones(())
+        self.diffusion, self.lattice, self.steps = diffusion, diffusion.action.lattice, steps
+        self._legs = self._solve(scheme or Scheme(mode="ode"))
+        widths, one = self._variances().double().sqrt(), diffusion.action.gaussian_variances.new_ones(())
         self._before, self._after = (widths, one) if diffusion.flow else (one, widths)
-        self._log_normalisation = widths.log().sum() + self.lattice.volume / 2 * math.log(2 * math.pi)
+        self._log_normalisation = widths.log().sum() + self.lattice.size / 2 * math.log(2 * math.pi)
 
     @torch.no_grad()
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Turn standard normal modes (N, *shape) into fields (N, *shape) and their ln q, (N,) in float64."""
+        return self.forwards(noise)
+
+    def forwards(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         lattice, start = self.lattice, noise.clone()
-        zero_modes, log_slope = self.diffusion.prior(lattice.zero_mode(noise))
-        lattice.zero_mode(start).copy_(zero_modes)
+        zero_modes, log_slope = self.diffusion.prior.move(lattice.zero_modes(noise))
+        lattice.zero_modes(start).copy_(zero_modes)
         end = (start * self._before).to(noise.dtype)
         log_determinant = sum(leg.move(end, direction=1) for leg in self._legs)
         # In float32 the transform's determinant is 1 only to about 10⁻⁷ a site, which would show in ln Z.
@@ -60,32 +63,41 @@ class Flow:
     @torch.no_grad()
     def log_density(self, fields: Tensor) -> Tensor:
         """ln q of any fields (N, *shape), by the same flow run backwards: (N,) in float64."""
+        return self.backwards(fields)
+
+    def backwards(self, fields: Tensor) -> Tensor:
         lattice = self.lattice
         start = (lattice.transform(fields.double()) / self._after).to(self.diffusion.network.variances.dtype)
         log_determinant = sum(leg.move(start, direction=-1) for leg in reversed(self._legs))
         noise = start.double() / self._before
-        normal, log_slope = self.diffusion.prior.inverse(lattice.zero_mode(noise))
-        lattice.zero_mode(noise).copy_(normal)
+        normal, log_slope = self.diffusion.prior.move(lattice.zero_modes(noise).clone(), backwards=True)
+        lattice.zero_modes(noise).copy_(normal)
         return self._log_prior(noise) - log_slope + log_determinant
 
     def log_weights(self, fields: Tensor) -> Tensor:
         """ln w = −S − ln q of any fields (N, *shape)."""
         return -self.diffusion.action(fields) - self.log_density(fields)
 
+    def _solve(self, scheme: Scheme) -> list["SolvedLeg"]:
+        return [SolvedLeg(self.diffusion, leg, self.steps, scheme) for leg in self.diffusion.legs]
+
+    def _variances(self) -> Tensor:
+        return self.diffusion.start_variances.detach()
+
     def _log_prior(self, noise: Tensor) -> Tensor:
         return -noise.double().square().sum(self.lattice.axes) / 2 - self._log_normalisation
 
 
-class _SolvedLeg:
+class SolvedLeg:
     """One leg, with the scheme and the steps that take it."""
 
     def __init__(self, diffusion: Diffusion, leg: Leg, steps: int, scheme: Scheme) -> None:
         self._leg, self._batch_size, like = leg, diffusion.flow_batch_size, diffusion.network.variances
         self._sigmas = noise_grid(scheme, leg.variances, *diffusion.flow_range, round(leg.pace * steps))
         is_by_shell = like.dtype == torch.float32 and has_fast_flow(
-            leg.lattice.shape, like.device, bool(diffusion.flow)
+            leg.lattice.extents, leg.lattice.components, like.device, bool(diffusion.flow)
         )
-        cached_times = _CACHED_FACTORS // (len(leg.lattice.shell_sizes) if is_by_shell else leg.lattice.volume)
+        cached_times = _CACHED_FACTORS // (len(leg.lattice.shell_sizes) if is_by_shell else leg.lattice.size)
         self._velocity_at = lru_cache(max(2, cached_times))(lambda *sigmas: leg.velocity(like.new_tensor(sigmas)))
         self._solver, self._schedule = ODE_SOLVERS[scheme.solver], SCHEDULES[scheme.schedule]
         self._stages = cache(lambda *sigmas: ADAMS_MOULTON.stages(self._schedule, sigmas))

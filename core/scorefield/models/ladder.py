@@ -69,7 +69,11 @@ class Ladder:
     ) -> None:
         started, settings = time.perf_counter(), checked_settings(settings, device, ensemble, init)
         self._device, self._ensemble, self._init, self._draws_needed = device, ensemble, init, draws_needed
-        is_direct = ensemble or not settings.polish or (init and init.theory.matches(settings.theory))
+        is_direct = (
+            ensemble
+            or not (settings.polish and settings.theory.is_resizable)
+            or (init and init.theory.matches(settings.theory))
+        )
         is_a_rung = init and init.diffusion.flow and init.diffusion.architecture.variable == settings.variable
         smallest = init.theory.volume if init and is_a_rung else 0
         self._settings, self._shapes = settings, [] if is_direct else rungs(settings.theory.shape, smallest)

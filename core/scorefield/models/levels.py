@@ -52,32 +52,32 @@ class Level(nn.Module):
 
     def __init__(self, action: Action, depth: int, sizes: LevelSizes, generator: torch.Generator) -> None:
         super().__init__()
-        shape, self._sizes, is_coarse = action.lattice.shape, sizes, depth > 0
+        shape, count, self._sizes, is_coarse = action.lattice.extents, action.lattice.components, sizes, depth > 0
         extents = [min(extent, next_fast_len(-(-extent // 2**depth))) for extent in shape]
         numbers = torch.meshgrid(*(torch.fft.fftfreq(n, 1 / n).round().long() for n in extents), indexing="ij")
         modes = torch.arange(math.prod(shape)).view(shape)[numbers].flatten()
         turns = torch.stack(
             [each.flatten().abs().double() / extent for each, extent in zip(numbers, shape, strict=True)], 1
         )
-        turns, shell = turns.sort(1).values.unique(dim=0, return_inverse=True)
-        self.lattice = Lattice(tuple(n for n in extents if n > 1), action.lattice.device, shell)
+        turns, shell = (turns.sort(1).values if action.is_isotropic else turns).unique(dim=0, return_inverse=True)
+        self.lattice = Lattice(tuple(n for n in extents if n > 1), action.lattice.device, shell, count)
         self.pace = min(_FASTEST_PACE, (math.prod(shape) / len(modes)) ** (1 / 3))
         shell_modes = modes.new_empty(len(turns)).scatter_reduce_(0, shell, modes, "amin", include_self=False)
 
         momenta, dispersion = (
-            each.flatten().cpu()[shell_modes] for each in (action.lattice.momentum_squared, action.dispersion)
+            each.flatten().cpu()[count * shell_modes] for each in (action.kinetic, action.dispersion)
         )
         falloff = 1 / (1 + 4**depth * (2 * momenta + dispersion) / (3 * _CUTOFFS[is_coarse]))
         half_angles = math.pi * (2**depth * turns).clamp(max=0.5)
         window = half_angles.cos().prod(1) * falloff.sqrt() if is_coarse else torch.ones_like(falloff)
-        series = _filter_series(2 * falloff - 1, half_angles.sin().square())
+        series = _filter_series(2 * falloff - 1, half_angles.sin().square(), action.is_isotropic)
         buffers = {"_series": series.float(), "_log_falloff": falloff.log().float(), "_window": window.float()}
-        for name, values in (buffers | {"modes": modes}).items():
+        for name, values in (buffers | {"modes": (count * modes[:, None] + torch.arange(count)).flatten()}).items():
             self.register_buffer(name, values, persistent=False)
         # The mean field of a block, scaled up where it shrinks with the block: as in free theory, above two dimensions.
         block = math.prod(min(extent, 2**depth) for extent in shape)
         share = math.sqrt(len(modes) / math.prod(shape) * max(1, block / 4**depth))
-        self._input_scale = _FIELD_WIDTHS[is_coarse] * share
+        self._input_scale = _FIELD_WIDTHS[is_coarse] * share / math.sqrt(count)
 
         channels, units, times = sizes.channels, sizes.units, sizes.times
         self.filters = nn.Parameter(torch.zeros(times * len(series), 2 * channels + 1))
@@ -124,7 +124,7 @@ class Levels(nn.Module):
 
     def __init__(self, action: Action, sizes: LevelSizes, generator: torch.Generator) -> None:
         super().__init__()
-        self.start, depths = Start(action), reversed(range(level_count(action.lattice.shape)))
+        self.start, depths = Start(action), reversed(range(level_count(action.lattice.extents)))
         self._levels = nn.ModuleList([Level(action, depth, sizes, generator) for depth in depths])
         self.register_buffer("unit", action.gaussian_variances.mean().sqrt().float())
         self.to(action.lattice.device)
@@ -149,11 +149,12 @@ class Levels(nn.Module):
         return [(ours[0], theirs[0]), *pairs, *zip(ours[1:][-1:], theirs[1:][-1:], strict=False)]
 
 
-def _filter_series(closeness: Tensor, sines: Tensor) -> Tensor:
+def _filter_series(closeness: Tensor, sines: Tensor, is_isotropic: bool) -> Tensor:
     """What a filter is made of, (terms, K): polynomials in `closeness` (K,), and two terms that tell directions apart.
 
-    `sines` (K, D) are the sin²(q_μ/2) of the level's own momenta q.
+    `sines` (K, D) are the sin²(q_μ/2) of the level's own momenta q. Where the axes differ, each has two more terms.
     """
     orders, pairs = torch.arange(_CHEBYSHEV_TERMS)[:, None], math.comb(sines.shape[1], 2)
     diagonal = (sines.sum(1).square() - sines.square().sum(1)) / (2 * math.sqrt(max(1, pairs)))
-    return torch.cat([(orders * closeness.acos()).cos() / (1 + orders / 2), diagonal * closeness ** orders[:2]])
+    directed = [each * closeness ** orders[:2] for each in (diagonal, *(() if is_isotropic else sines.T))]
+    return torch.cat([(orders * closeness.acos()).cos() / (1 + orders / 2), *directed])

@@ -54,7 +54,7 @@ def matching_schedule(settings: TrainSettings, most_before_polishing: int | None
 
     With `most_before_polishing`, score matching may end sooner. Without, it takes all of the recipe's `score_updates`.
     """
-    unet, volume = settings.network == "unet", settings.theory.volume
+    unet, volume = settings.network == "unet", settings.theory.field_size
     rate = settings.learning_rate or (2e-3 if unet and volume <= 16 else 4e-3)
     if settings.polish:
         most = min(most_before_polishing or settings.score_updates, settings.updates or settings.score_updates)
@@ -71,14 +71,14 @@ def matching_bytes(settings: TrainSettings) -> int:
     """
     fields, channels = 2 * _NOISE_LEVELS * _pairs(settings, settings.batch_size), settings.channels
     per_field = 140 + 20 * channels if settings.network == "spectral" else 100 + 250 * channels
-    return settings.theory.volume * (fields * per_field + 1600 + 50 * channels + 40 * (settings.buffer_size or 0))
+    return settings.theory.field_size * (fields * per_field + 1600 + 50 * channels + 40 * (settings.buffer_size or 0))
 
 
 def _pairs(settings: TrainSettings, batch_size: int | None = None) -> int:
     """How many pairs of fields each noise level has. A larger lattice averages over more sites, and needs fewer."""
     if batch_size:
         return batch_size // (2 * _NOISE_LEVELS)
-    return max(1, min(32, round(_PAIRS_TIMES_ROOT_VOLUME[settings.network] / math.sqrt(settings.theory.volume))))
+    return max(1, min(32, round(_PAIRS_TIMES_ROOT_VOLUME[settings.network] / math.sqrt(settings.theory.field_size))))
 
 
 class ScoreMatching(Fit):
@@ -101,7 +101,7 @@ class ScoreMatching(Fit):
         optimizer = torch.optim.Adam(self._learner.network.parameters(), betas=(0.9, 0.99), fused=True)
         super().__init__(optimizer, rate_schedule, action)
 
-        volume, self.pairs = settings.theory.volume, _pairs(settings, settings.batch_size)
+        volume, self.pairs = settings.theory.field_size, _pairs(settings, settings.batch_size)
         self.sites_per_update = 2 * self.pairs * _NOISE_LEVELS * volume
         wanted = round(_DRAWS_PER_PAIR[settings.network] * _pairs(settings) * settings.updates_per_round)
         self.ess_draws = settings.buffer_size or max(_FEWEST_DRAWS, min(wanted, 2**19 // volume))
@@ -170,7 +170,7 @@ class ScoreMatching(Fit):
             noises = noises_from(self._generator, (self.ess_draws, *lattice.shape))
             fields, log_weights = ReversePath(self._model, self._settings.sde_steps).weigh(noises)
         else:
-            normal = stratified_normal(self.ess_draws, self._generator)
+            normal = stratified_normal(self.ess_draws, self._generator, lattice.components)
             fields, log_weights = Flow(self._model, ROUND_STEPS).weigh(noise_with(normal, lattice, self._generator))
             if self._settings.fit_prior and self.learned >= _FIRST_PRIOR_FIT:
                 self._model.prior.refit(normal, log_weights, _ROUND_SHARE)

@@ -17,6 +17,7 @@ from scorefield.ensemble import Floats
 from scorefield.errors import InputError, NumericalError
 from scorefield.files.atomic import FilePath, atomic_path
 from scorefield.files.model_file import Arrays, encode_model, read_model
+from scorefield.models.differentiable import DifferentiableFlow
 from scorefield.models.flow import Flow
 from scorefield.models.path import noises_from, weigh_noised
 from scorefield.models.score import Diffusion
@@ -105,8 +106,10 @@ class Model:
         if fields.shape[-len(shape) :] != shape or not fields.size:
             raise InputError(f"fields of shape {fields.shape} are not one or more of the model's lattice {shape}")
         batch = torch.from_numpy(fields.reshape(-1, *shape)).to(self.device)
-        if self.theory.is_discrete and (np.abs(fields) != 1).any():
-            raise InputError(f"the fields of {self.theory} are ±1, and these have other values")
+        if self.theory.is_constrained and not np.allclose(
+            np.square(fields).reshape(-1, self.theory.site_size).sum(1), 1
+        ):
+            raise InputError(f"the fields of {self.theory} are ±1 or unit vectors, and these have other values")
         action, noise = self.diffusion.action, noise_from(seeded_generator(0, "density"), 1)
         count = 1 if action.is_one_to_one else _AUXILIARY_FIELDS
         lifted = (action.from_theory(batch, lambda *asked: noise(*asked).to(self.device)) for _ in range(count))
@@ -125,6 +128,24 @@ class Model:
         steps = self.step_control.choose(Scheme(mode="sde"), len(fields)).count
         noises = noises_from(seeded_generator(0, "forward"), given.shape)
         return weigh_noised(self.diffusion, steps, given, noises).numpy(force=True)
+
+    def as_module(self, steps: int | None = None) -> DifferentiableFlow:
+        """A copy of the flow as a `torch.nn.Module`, whose draws and ln q have gradients.
+
+        Args:
+            steps: Of the integrator; by default those of a default run of `sample`.
+
+        Raises:
+            InputError: If the model has a range of κ, or no exact density with a closed form.
+
+        Example:
+            >>> fields, log_q = scorefield.load_model("model.safetensors").as_module().rsample(3)
+            >>> fields.shape, log_q.requires_grad
+            (torch.Size([3, 4, 4]), True)
+        """
+        check_coupling(None, self.theory, self.training.kappa)
+        steps = SampleSettings(steps=steps).steps
+        return DifferentiableFlow(self.diffusion, lambda: steps or self._flow.steps)
 
     def save(self, path: FilePath, *, overwrite: bool = False) -> None:
         """Write the model as a safetensors file. Raises `InputError` if one is there, unless it may `overwrite` it."""
@@ -167,18 +188,19 @@ def as_model(given: Model | FilePath, device: Device = None) -> Model:
     return given
 
 
-def load_model(path: FilePath, device: Device = None) -> Model:
+def load_model(path: FilePath, device: Device = None, *, theory: LatticeTheory | None = None) -> Model:
     """Read a model.
 
     Args:
         path: A safetensors file that `train` has written.
         device: `cpu`, `cuda` or `cuda:N`; by default CUDA if there is one.
+        theory: The theory that it must be of. A file holds no code, so one of a `CustomTheory` needs that to exist.
 
     Returns:
         The model, on that device.
 
     Raises:
-        InputError: If the file is missing, damaged or of another format, or the device is not there.
+        InputError: If the file is missing, damaged or of another format or theory, or the device is not there.
 
     Example:
         >>> print(scorefield.load_model("model.safetensors").theory)
@@ -186,6 +208,9 @@ def load_model(path: FilePath, device: Device = None) -> Model:
     """
     device = resolve_device(device)
     header, arrays = read_model(Path(path))
+    header.theory.check_is(theory, str(path))
+    if theory is not None and not header.theory.is_resizable:
+        header = header.model_copy(update={"theory": theory})  # with the very function that was given
     action = learned_action(header.theory, device, header.architecture.variable)
     weights = {name: torch.from_numpy(array) for name, array in arrays.items()}
     try:

@@ -12,7 +12,7 @@ from scorefield.analysis.weights import relative_weights
 from scorefield.ensemble import Floats
 from scorefield.lattice import Lattice
 from scorefield.models.flow import Flow
-from scorefield.models.noise import noise_with, stratified_normal
+from scorefield.models.noise import noise_with, stratified_normal, widening
 from scorefield.runtime import seeded_generator
 
 _WIDTH = 1.4
@@ -36,16 +36,18 @@ class Pilot(NamedTuple):
 
 def pilot_noise(lattice: Lattice, size: int) -> tuple[Tensor, Floats]:
     """The noise (size, *shape), and the pilot's `drawn`."""
-    zero_modes = _WIDTH * stratified_normal(size, seeded_generator(0, "pilot's zero modes"))
-    drawn = np.exp((_WIDTH**-2 - 1) * zero_modes.numpy().astype(float) ** 2 / 2)
+    width, generator = widening(_WIDTH, lattice.components), seeded_generator(0, "pilot's zero modes")
+    zero_modes = width * stratified_normal(size, generator, lattice.components)
+    drawn = np.exp((width**-2 - 1) * zero_modes.numpy().astype(float) ** 2 / 2)
     return noise_with(zero_modes, lattice, seeded_generator(0, "pilot")).to(lattice.device), drawn
 
 
 def fly(flow: Flow, size: int) -> Pilot:
     noise, drawn = pilot_noise(flow.lattice, size)
     fields, log_weights = flow.weigh(noise)
-    flat = fields.flatten(1).double()
-    measured = torch.stack([log_weights, flat.mean(1).abs(), flat.square().sum(1), flow.diffusion.action(fields)])
+    sites = flow.lattice.by_site(fields).double()
+    sizes, squares = sites.mean(1).norm(dim=1), sites.square().sum((1, 2))
+    measured = torch.stack([log_weights, sizes, squares, flow.diffusion.action(fields)])
     return Pilot(drawn, *measured.numpy(force=True))
 
 

@@ -30,6 +30,7 @@ from scorefield.models.cost import update_seconds
 from scorefield.models.fit import Fit
 from scorefield.models.learning_rate import RateSchedule
 from scorefield.models.levels import SIGMAS, Unfolded
+from scorefield.models.noise import widening
 from scorefield.models.prior import TwoHumps
 from scorefield.models.score import Diffusion
 from scorefield.parts.grids import noise_grid
@@ -40,6 +41,7 @@ from scorefield.specs.parts import Scheme
 from scorefield.specs.recipe import Variable
 from scorefield.specs.records import LevelSizes
 from scorefield.specs.settings import TrainSettings
+from scorefield.theories.base import LatticeTheory
 
 _SOLVER = replace(ADAMS_MOULTON, memory=3, refines_start=False)
 """At the few steps of training, a higher order errs more."""
@@ -128,7 +130,7 @@ class Polishing(Fit):
         self._most_effort = 1 if is_open else cap / _DEFAULT_UPDATES[0]
         super().__init__(_soap(_groups(model)), rate_schedule, model.action)
 
-        self._draws, self.steps = _draws_per_update(lattice.shape, lattice.device), _FEWEST_STEPS
+        self._draws, self.steps = _draws_per_update(settings.theory, lattice.device), _FEWEST_STEPS
         self._highest_steps, self._steps_taken = self.steps, 0
         affordable = self.steps * available_bytes(lattice.device) // polishing_bytes(settings, lattice.device)
         self._most_steps = min(max(self.steps, affordable), _MOST_STEPS)
@@ -137,7 +139,7 @@ class Polishing(Fit):
 
     def update(self) -> None:
         noise = self._noise()
-        zero_modes = self._lattice.zero_mode(noise).mul_(_ZERO_MODE_WIDTH)
+        zero_modes = self._lattice.zero_modes(noise).mul_(widening(_ZERO_MODE_WIDTH, self._lattice.components))
         if is_paired := self._draws >= _FEWEST_FOR_PAIRS and self.learned and self.loss < _LARGEST_LOSS_FOR_PAIRS:
             zero_modes[1::2] = zero_modes[:-1:2]
         if self.learned % _UPDATES_BETWEEN_CHECKS == 0:
@@ -164,7 +166,7 @@ class Polishing(Fit):
 
     def conclude(self) -> None:
         if not self._model.span:
-            self._model.prior.become(TwoHumps(*self._flow.start.shape[:2].detach()))
+            self._model.prior.become(self._flow.start.law)
 
     def follow(self, noise: Tensor, steps: int, point: int = 0) -> _Followed:
         """Carry standard normal modes (N, *shape) through all levels, with their score and their density.
@@ -175,13 +177,14 @@ class Polishing(Fit):
         sigmas, tableaus = zip(*(self._grid(round(level.pace * steps)) for level in flow.levels), strict=True)
         action, weights = self._actions[point], span.weights(flow, self._bases[point]) if span else None
         unfolded: Unfolded = functional_call(flow, weights, (sigmas,)) if weights else flow(sigmas)
-        humps, widths, noise = TwoHumps(*unfolded.humps), unfolded.widths.flatten(), noise.flatten(1)
+        count, widths, noise = self._lattice.components, unfolded.widths.flatten(), noise.flatten(1)
+        humps, others = TwoHumps(unfolded.humps[0], unfolded.humps[1], count), noise[:, count:]
 
-        zero_modes, fixed_widths = humps.draw(noise[:, :1]), widths.detach()
-        modes = torch.cat([zero_modes, noise[:, 1:]], 1) * widths
+        zero_modes, fixed_widths = humps.draw(noise[:, :count]), widths.detach()
+        modes = torch.cat([zero_modes, others], 1) * widths
         with torch.no_grad():
-            score = torch.cat([humps.score(zero_modes), -noise[:, 1:]], 1) / widths
-            log_density = humps.log_density(zero_modes[:, 0]) - noise[:, 1:].double().square().sum(1) / 2
+            score = torch.cat([humps.score(zero_modes), -others], 1) / widths
+            log_density = humps.log_density(zero_modes.norm(dim=1)) - others.double().square().sum(1) / 2
             log_density -= widths.double().log().sum()
         for level, velocity, tableau in zip(flow.levels, unfolded.velocities, tableaus, strict=True):
             parts = (each.index_select(1, level.modes).view(-1, *level.lattice.shape) for each in (modes, score))
@@ -234,7 +237,7 @@ class Polishing(Fit):
         kept = (largest / squares).clamp(max=1)
         objective = (end * force * kept.sqrt()[:, None]).sum() / len(noise)
         if is_paired:
-            objective = objective + _parted_pairs(end[:, 0])
+            objective = objective + _parted_pairs(end[:, : self._lattice.components])
         return [(squares * kept).mean(), log_weights, *self._gradients(objective)]
 
     def _noise(self) -> Tensor:
@@ -255,25 +258,27 @@ class Polishing(Fit):
 def _parted_pairs(ends: Tensor) -> Tensor:
     """Many flows end at the theory. This penalty prefers one in which m follows the zero mode's start, as controls do.
 
-    `ends` (N,) are the zero modes of pairs of draws, each pair from one start. The penalty is in proportion to the
-    share of the variance of |z_0| that the start leaves open, and stands beside a KL divergence of about Var(ln w)/2.
+    `ends` (N, components) are the zero modes of pairs of draws, each pair from one start. The penalty is in proportion
+    to the share of the variance of |z_0| that the start leaves open, beside a KL divergence of about Var(ln w)/2.
     """
-    return _OF_PAIRS * (ends[1::2] - ends[:-1:2]).square().mean() / (4 * ends.detach().abs().var())
+    sizes: Tensor = ends.norm(dim=1)
+    apart = ends[1::2] - ends[:-1:2] if ends.shape[1] == 1 else sizes[1::2] - sizes[:-1:2]
+    return _OF_PAIRS * apart.square().mean() / (4 * sizes.detach().var())
 
 
 def polishing_bytes(settings: TrainSettings, device: torch.device) -> int:
     """About the peak memory of an update. torch keeps every step's activations and filters, and the loop its points."""
-    volume, channels, shape = settings.theory.volume, level_sizes(settings).channels, settings.theory.shape
-    per_draw = 8 + channels if has_fast_flow(shape, device) else 150 + 8 * channels
-    return volume * (2 * _FEWEST_STEPS + 1) * (_draws_per_update(shape, device) * per_draw + 20 * channels)
+    theory, channels = settings.theory, level_sizes(settings).channels
+    per_draw = 8 + channels if has_fast_flow(theory.shape, theory.site_size, device) else 150 + 8 * channels
+    return theory.field_size * (2 * _FEWEST_STEPS + 1) * (_draws_per_update(theory, device) * per_draw + 20 * channels)
 
 
-def _draws_per_update(shape: tuple[int, ...], device: torch.device) -> int:
+def _draws_per_update(theory: LatticeTheory, device: torch.device) -> int:
     """It does not depend on the number of threads, or the model would."""
-    if (at_once := fields_at_once(shape, device)) > 1:
+    if (at_once := fields_at_once(theory.shape, theory.site_size, device)) > 1:
         return _FEWEST_BATCHES * at_once
-    fewest = _FEWEST_FOR_PAIRS if has_fast_flow(shape, device) else _FEWEST_BATCHES
-    return max(fewest, min(_SITES_PER_UPDATE[device.type] // math.prod(shape) // 2 * 2, _MOST_DRAWS[device.type]))
+    fewest = _FEWEST_FOR_PAIRS if has_fast_flow(theory.shape, theory.site_size, device) else _FEWEST_BATCHES
+    return max(fewest, min(_SITES_PER_UPDATE[device.type] // theory.field_size // 2 * 2, _MOST_DRAWS[device.type]))
 
 
 def _groups(model: Diffusion) -> list[dict[str, Any]]:
@@ -284,7 +289,10 @@ def _groups(model: Diffusion) -> list[dict[str, Any]]:
     """
     assert model.flow
     flow, span, groups = model.flow, model.span, []
-    for part, sites in [(flow.start, model.action.lattice.volume), *((each, len(each.modes)) for each in flow.levels)]:
+    for part, sites in [
+        (flow.start, model.action.lattice.volume),
+        *((each, each.lattice.volume) for each in flow.levels),
+    ]:
         own = list(part.requires_grad_(True).parameters())
         shifts = [span.shift_of(flow, each).requires_grad_(True) for each in own] if span else []
         groups.append({"params": own + shifts, "share": math.sqrt(min(1, _SITES_AT_ONE_RATE / sites))})

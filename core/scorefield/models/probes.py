@@ -5,7 +5,7 @@ from torch import Tensor
 
 from scorefield.ensemble import Floats
 from scorefield.models.flow import Flow
-from scorefield.models.noise import noise_with, stratified_normal
+from scorefield.models.noise import noise_with, stratified_normal, widening
 from scorefield.models.path import ReversePath, noises_from
 from scorefield.models.score import Diffusion
 from scorefield.models.step_control import StepControl
@@ -32,6 +32,7 @@ def probe(
     diffusion: Diffusion, draws: int, width: float, generator: torch.Generator, steps: int
 ) -> tuple[Tensor, Tensor]:
     """The zero mode's noise, of the given width, and ln w of the flow's draws from there."""
-    flow, normal = Flow(diffusion, steps), width * stratified_normal(draws, generator)
+    flow, count = Flow(diffusion, steps), diffusion.action.lattice.components
+    normal = widening(width, count) * stratified_normal(draws, generator, count)
     batches = (noise_with(batch, flow.lattice, generator) for batch in normal.split(diffusion.flow_batch_size))
     return normal, torch.cat([flow.weigh(noise)[1] for noise in batches])

@@ -15,7 +15,7 @@ from scorefield.actions.registry import learned_action
 from scorefield.kernels.flows import SITES_PER_BATCH, fields_at_once
 from scorefield.lattice import Lattice
 from scorefield.models.levels import SIGMAS, Levels
-from scorefield.models.prior import TwoHumps, ZeroModePrior
+from scorefield.models.prior import ZeroModePrior
 from scorefield.models.span import Span
 from scorefield.models.spectral import SpectralNetwork
 from scorefield.models.unet import UNet
@@ -74,7 +74,7 @@ class Diffusion(nn.Module):
         else:
             variances = lattice.shell_mean(action.gaussian_variances)
             self.network = SpectralNetwork(lattice, variances, architecture, generator)
-        self.prior = ZeroModePrior(lattice.device)
+        self.prior = ZeroModePrior(lattice.device, lattice.components)
         self.polished = None
         """The flow of format version 3: a polished copy of the network."""
         if architecture.polished_from:
@@ -99,7 +99,7 @@ class Diffusion(nn.Module):
         model.prior.load_state_dict(self.prior.state_dict())
         if self.flow and self.span and model.flow:
             model.flow.load_state_dict(self.flow.state_dict() | self.span.weights(self.flow, self.span.basis(coupling)))
-            model.prior.become(TwoHumps(*model.flow.start.shape[:2]))
+            model.prior.become(model.flow.start.law)
         return model
 
     def action_at(self, coupling: float) -> Action:
@@ -141,7 +141,7 @@ class Diffusion(nn.Module):
     @property
     def start_variances(self) -> Tensor:
         """The variance that each mode of the field would have if the flow stood still, (*shape)."""
-        return self.flow.start.widths().detach().square() if self.flow else self.variances
+        return self.flow.start.widths().square() if self.flow else self.variances
 
     @property
     def variances(self) -> Tensor:
@@ -161,14 +161,15 @@ class Diffusion(nn.Module):
     def batch_size(self) -> int:
         """How many fields to draw at once."""
         lattice = self.action.lattice
-        return max(1, _SITES_PER_BATCH[self.architecture.network][lattice.device.type] // lattice.volume)
+        return max(1, _SITES_PER_BATCH[self.architecture.network][lattice.device.type] // lattice.size)
 
     @property
     def flow_batch_size(self) -> int:
         """How many fields to give the flow at once."""
         if self.architecture.network != "spectral":
             return self.batch_size
-        at_once = fields_at_once(self.action.lattice.shape, self.action.lattice.device)
+        lattice = self.action.lattice
+        at_once = fields_at_once(lattice.extents, lattice.components, lattice.device)
         return at_once * math.ceil(_BATCHES_IN_A_LOOP * self.batch_size / at_once) if at_once > 1 else self.batch_size
 
     def score(self, noised: Tensor, sigma: Tensor) -> Tensor:

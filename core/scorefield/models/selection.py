@@ -44,7 +44,7 @@ class Selection:
 
     def __init__(self, model: Diffusion, seed: int) -> None:
         self._action, self._seed = model.action, seed
-        self.draws = min(max(_FEWEST_DRAWS, _SITES[model.default_weights] // model.action.lattice.volume), _MOST_DRAWS)
+        self.draws = min(max(_FEWEST_DRAWS, _SITES[model.default_weights] // model.action.lattice.size), _MOST_DRAWS)
         self.best: Diffusion | None = None
         self.least = math.inf
         self._untrained = self._copy(model)

@@ -45,7 +45,7 @@ class SpectralNetwork(nn.Module):
         channels, units = self.channels, self.units
         noise = (2 * log_sigma).exp()[:, None, None]  # σ², (T, 1, 1)
         signal = self.variances / (self.variances + noise)  # share of x_k's variance that is the field's, (T, 1, K)
-        shares = self.lattice.shell_sizes / self.lattice.volume
+        shares = self.lattice.shell_sizes / self.lattice.size
         denoised = self.variances * signal  # variance of the Gaussian's estimate of φ_k
 
         # Channel 0 is that estimate; later channels are ever smoother copies. Each has unit variance at a site.
@@ -60,6 +60,9 @@ class SpectralNetwork(nn.Module):
             [channels * units, channels * units, _ZERO_MODE_UNITS, _ZERO_MODE_UNITS], dim=1
         )
         strength = 0.3 * (denoised * shares).sum(-1, keepdim=True) / (1 + noise).sqrt()
+        of_zero_mode = slice(
+            _ZERO_MODE_UNITS if self.lattice.components == 1 else 0
+        )  # they would not turn with vectors
         return Coefficients(
             self.lattice,
             filter_in=basis * (1 + learned_in),
@@ -67,8 +70,8 @@ class SpectralNetwork(nn.Module):
             filter_linear=(learned_linear * signal.sqrt())[:, 0],
             weight_in=self.weight_in + weight_in.unflatten(1, (units, channels)),
             weight_out=strength * weight_out.unflatten(1, (channels, units)).mT,
-            zero_slope=self.zero_slope + 3 * slope,
-            zero_amplitude=3 * amplitude,
+            zero_slope=(self.zero_slope + 3 * slope)[:, of_zero_mode],
+            zero_amplitude=3 * amplitude[:, of_zero_mode],
         )
 
     def _features(self, log_sigma: Tensor) -> Tensor:

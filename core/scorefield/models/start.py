@@ -24,7 +24,7 @@ _REFIT_POINTS = 257
 class Start(nn.Module):
     """The zero mode is `zero_unit` times `TwoHumps`. Any other has the variance 1/(M + a·p̂² + b·(ω − p̂²)).
 
-    Here ω is the action's `dispersion`. That is exact for a free field.
+    Here p̂² stands for the action's `kinetic`, and ω is its `dispersion`. That is exact for a free field.
 
     Attributes:
         shape: The humps' centre and log width, ln M, ln a and ln b.
@@ -35,29 +35,30 @@ class Start(nn.Module):
 
     def __init__(self, action: Action) -> None:
         super().__init__()
-        self._lattice, momenta = action.lattice, action.lattice.momentum_squared.flatten()
+        self._lattice, momenta = action.lattice, action.kinetic.flatten()
         terms = torch.stack([torch.ones_like(momenta), momenta, action.dispersion.flatten() - momenta])
         self.shape = nn.Parameter(torch.zeros(5))
         self.register_buffer("zero_unit", torch.ones(()))
-        self.register_buffer("_terms", terms[:, 1:].float(), persistent=False)
+        self.register_buffer("_terms", terms[:, self._lattice.components :].float(), persistent=False)
 
     def widths(self) -> Tensor:
         """What each mode's start is multiplied by, (*shape)."""
-        return torch.cat([self.zero_unit[None], (self.shape[2:].exp() @ self._terms).rsqrt()]).view(self._lattice.shape)
+        return torch.cat([self.zero_unit.expand(self._lattice.components), self._others]).view(self._lattice.shape)
 
     @torch.no_grad()
     def match(self, modes: Tensor) -> None:
         """Take the moments of these modes, (N, *shape)."""
         from scipy.optimize import nnls
 
-        squares = self._lattice.shell_mean(modes.square().mean(0))[self._lattice.shell].flatten()[1:]
+        count = self._lattice.components
+        squares = self._lattice.shell_mean(modes.square().mean(0))[self._lattice.shell].flatten()[count:]
         design = (self._terms * squares).T.double().numpy(force=True)
         mass, slope, further = nnls(design, [1.0] * len(design))[0].tolist()
         lowest, highest = map(float, self._terms[1].aminmax())
         slope = max(slope, _LIGHTEST * mass / highest, _LIGHTEST * further)
         least = _LIGHTEST * slope
-        zero_modes = self._lattice.zero_mode(modes).double()
-        humps = TwoHumps.matching(zero_modes, float(zero_modes.abs().var()) / 100)
+        sizes = self._lattice.zero_modes(modes).double().norm(dim=1)
+        humps = TwoHumps.matching(sizes, float(sizes.var()) / 100, components=count)
         centre, width = float(humps.centre), float(humps.log_width.exp())
         if centre < _LOW_BARRIER / math.sqrt(slope * lowest):
             width = max(width, centre / _OVERLAPPING)
@@ -68,7 +69,7 @@ class Start(nn.Module):
     def continue_from(self, other: "Start") -> None:
         """Take over the start of another lattice. The zero mode grows as the lowest other one does, or with √V."""
         self.shape.copy_(other.shape)
-        growth = float(self.widths().flatten()[1:].max() / other.widths().flatten()[1:].max())
+        growth = float(self._others.max() / other._others.max())
         centre, width = other.humps
         in_order = math.sqrt(self._lattice.volume / other._lattice.volume)
         self._place_humps(centre * (in_order if centre > _ORDERED * width else growth), width * growth)
@@ -79,15 +80,17 @@ class Start(nn.Module):
 
         That is the present one times exp⟨ln w | z_0⟩. Its logarithm is fitted by a parabola in √(z_0² + width²).
         """
-        humps, zero_modes = TwoHumps(*self.shape[:2].double().cpu()), zero_modes.double().cpu()
+        count, zero_modes = self._lattice.components, zero_modes.double().cpu()
+        humps = TwoHumps(self.shape[0].double().cpu(), self.shape[1].double().cpu(), count)
         centre, width = float(humps.centre.abs()), float(humps.log_width.exp())
         reach = _REFIT_REACH * width
         points = torch.linspace(max(0, centre - reach), centre + reach, _REFIT_POINTS, dtype=torch.float64)
         sizes = ((each.square() + width**2).sqrt() - centre for each in (zero_modes, points))
         drawn, wanted = (each[:, None] ** torch.arange(3) for each in sizes)
         targets = log_weights.cpu() - log_weights.median().cpu() + humps.log_density(zero_modes)
-        shares = (wanted @ torch.linalg.lstsq(drawn, targets[:, None]).solution)[:, 0].softmax(0)
-        found = TwoHumps.matching(points, (reach / _REFIT_POINTS) ** 2, shares)
+        fitted = (wanted @ torch.linalg.lstsq(drawn, targets[:, None]).solution)[:, 0]
+        shares = (fitted + torch.xlogy(count - 1, points)).softmax(0)
+        found = TwoHumps.matching(points, (reach / _REFIT_POINTS) ** 2, shares, count)
         self._place_humps(*(float(self.zero_unit) * float(each) for each in (found.centre, found.log_width.exp())))
 
     @torch.no_grad()
@@ -113,6 +116,11 @@ class Start(nn.Module):
         self._place_humps(centre + width - wider, wider)
 
     @property
+    def law(self) -> TwoHumps:
+        """That of the zero mode, in `zero_unit`."""
+        return TwoHumps(self.shape[0].detach(), self.shape[1].detach(), self._lattice.components)
+
+    @property
     def humps(self) -> tuple[float, float]:
         """The centre and the width of the zero mode's humps, in the field's own units."""
         centre, log_width = self.shape[:2].tolist()
@@ -122,6 +130,11 @@ class Start(nn.Module):
         """The `shape` that gives the same start with another unit."""
         centre, width = self.humps
         return torch.cat([self.shape.new_tensor([centre / zero_unit, math.log(width / zero_unit)]), self.shape[2:]])
+
+    @property
+    def _others(self) -> Tensor:
+        """The widths of all modes but the zero mode."""
+        return (self.shape[2:].exp() @ self._terms).rsqrt()
 
     def _place_humps(self, centre: float, width: float) -> None:
         self.zero_unit.fill_(unit := max(width, centre / _FURTHEST_CENTRE))

@@ -66,8 +66,8 @@ class StepControl:
 
     def __init__(self, diffusion: Diffusion) -> None:
         self._diffusion, self._lattice, network = diffusion, diffusion.action.lattice, diffusion.architecture.network
-        self._rounding, self._fewest_draws = _ROUNDING_PER_SITE * self._lattice.volume, _FEWEST_PILOT_DRAWS[network]
-        self._draws = min(_MOST_PILOT_DRAWS, max(self._fewest_draws, _PILOT_SITES[network] // self._lattice.volume))
+        self._rounding, self._fewest_draws = _ROUNDING_PER_SITE * self._lattice.size, _FEWEST_PILOT_DRAWS[network]
+        self._draws = min(_MOST_PILOT_DRAWS, max(self._fewest_draws, _PILOT_SITES[network] // self._lattice.size))
         self._pilot = lru_cache(256)(self._fly)
         self._path_steps = lru_cache(16)(self._find_path_steps)
 
@@ -118,7 +118,7 @@ class StepControl:
         """A small pilot turns most counts down, and only a larger one may accept one."""
         size, largest = (
             self._fewest_draws,
-            min(_LARGEST_PILOT_SHARE * samples, _LARGEST_PILOT_SITES / self._lattice.volume),
+            min(_LARGEST_PILOT_SHARE * samples, _LARGEST_PILOT_SITES / self._lattice.size),
         )
         while True:
             verdict = self._verdict(scheme, count, samples, size, controlled)
@@ -140,7 +140,7 @@ class StepControl:
         finer = 2 * (count if is_trusted else self.choose(_TRUSTED, samples, controlled=controlled).count)
         factor = 1 / (1 - 0.5 ** ODE_SOLVERS[scheme.solver].order) if is_trusted else 1
         found = discrepancy(
-            self._pilot(scheme, count, size), self._pilot(_TRUSTED, finer, size), self._lattice.volume, factor
+            self._pilot(scheme, count, size), self._pilot(_TRUSTED, finer, size), self._lattice.size, factor
         )
 
         least = _SHARE_OF_ERROR * math.sqrt((max(0, 1 / found.ess - 1) + 1 / samples) / samples)
@@ -161,7 +161,7 @@ class StepControl:
 
     def _find_path_steps(self, scheme: Scheme) -> int:
         """With n steps, ln w has about the variance v + c/n. Enough that c/n is 0.01, or a tenth of v."""
-        (few, more), shape = _PATH_PILOT_STEPS, (min(256, max(8, 2**16 // self._lattice.volume)), *self._lattice.shape)
+        (few, more), shape = _PATH_PILOT_STEPS, (min(256, max(8, 2**16 // self._lattice.size)), *self._lattice.shape)
         paths = (ReversePath(self._diffusion, steps, scheme) for steps in _PATH_PILOT_STEPS)
         rough, fine = (float(path.weigh(noises_from(seeded_generator(0, "pilot"), shape))[1].var()) for path in paths)
         slope = (rough - fine) / (1 / few - 1 / more)

@@ -52,7 +52,7 @@ def blend(tsi: Tensor, dsi: Tensor, sigma: Tensor, fisher: Tensor) -> Tensor:
 
 def clipped(action: Action, score: Tensor, sigma: Tensor) -> Tensor:
     """Eq. 14, with Ω = 70 up to 16². Beyond that Ω grows as √V, as a healthy gradient does."""
-    limit = _CLIP * max(1.0, math.sqrt(action.lattice.volume / _CLIPPED_SITES)) * (1 + sigma.square()).rsqrt()
+    limit = _CLIP * max(1.0, math.sqrt(action.lattice.size / _CLIPPED_SITES)) * (1 + sigma.square()).rsqrt()
     norm = score.square().sum(action.lattice.axes, keepdim=True).sqrt()
     return score * (limit / norm).clamp(max=1)
 

@@ -79,7 +79,7 @@ def _variable(settings: TrainSettings, init: Model | None) -> Variable:
     theory = settings.theory
     if init and init.theory.matches(theory):
         return init.diffusion.architecture.variable
-    if not (settings.polish or theory.is_discrete):
+    if not (settings.polish or theory.is_constrained):
         return "field"
     return best_variable(theory.at_coupling(settings.kappa[1]) if settings.kappa else theory)
 

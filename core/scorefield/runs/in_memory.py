@@ -23,7 +23,7 @@ class InMemory(Host):
 
     def __init__(self, kind: Kind, settings: Seeded, inputs: Inputs, on_progress: OnProgress | None) -> None:
         self._kind, self._inputs, self._on_progress = kind, inputs, on_progress
-        self._steps = kind.steps(settings, inputs.model.theory if inputs.model else None)
+        self._steps = kind.steps(settings, inputs.theory)
         for step in self._steps:
             step.theory.check_resolvable()
         if inputs.model and isinstance(settings, FromModel):

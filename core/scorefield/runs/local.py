@@ -14,15 +14,18 @@ from scorefield.runs.on_disk import OnDisk
 from scorefield.runs.plans import OnBatch
 from scorefield.runs.starts import Inputs
 from scorefield.runtime import Device, resolve_device
+from scorefield.samplers.proposal import Proposal
 from scorefield.specs.results import OnProgress
 from scorefield.specs.settings import Seeded
+
+_OF_A_MODEL = ("kappa", "weights", "steps", "solver", "grid", "schedule", "eta")
 
 
 def execute(
     kind: Kind,
     settings: Seeded,
     *,
-    model: Model | FilePath | None = None,
+    model: Model | Proposal | FilePath | None = None,
     ensemble: Ensemble | FilePath | None = None,
     init: Model | FilePath | None = None,
     device: Device = None,
@@ -33,15 +36,27 @@ def execute(
     on_batch: OnBatch | None = None,
 ) -> Any:
     """Give a single run's product, or a plan's result. `scorefield.calls` describes the arguments."""
-    source = None if model is None else as_model(model, device)
+    proposal = _checked(model, settings, device) if isinstance(model, Proposal) else None
+    source = None if model is None or isinstance(model, Proposal) else as_model(model, device)
     inputs = Inputs(
-        source.device if source else resolve_device(device),
+        drawing.device if (drawing := source or proposal) else resolve_device(device),
         source,
         None if ensemble is None else file_of(ensemble),
         init if init is None or isinstance(init, Model) else load_model(init, "cpu"),
+        proposal,
     )
     if out is not None:
         return OnDisk(kind, settings, inputs, on_progress, Path(out), overwrite, resume).carry_out(on_batch)
     if resume:
         raise InputError("resume goes on from the checkpoint beside the output: give `out` too")
     return InMemory(kind, settings, inputs, on_progress).carry_out(on_batch)
+
+
+def _checked(proposal: Proposal, settings: Seeded, device: Device) -> Proposal:
+    """Its fingerprint is found anew, since its user may have trained it further."""
+    if given := [name for name in _OF_A_MODEL if getattr(settings, name, None) is not None]:
+        raise InputError(f"{given[0]} is a setting of a diffusion model: leave it out for a Proposal")
+    if device is not None and resolve_device(device) != proposal.device:
+        raise InputError(f"the proposal is on {proposal.device}, and not on {device}")
+    vars(proposal).pop("fingerprint", None)
+    return proposal

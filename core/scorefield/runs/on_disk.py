@@ -192,7 +192,7 @@ class OnDisk(InMemory):
 
 def _digests(inputs: Inputs) -> dict[Input, str | None]:
     return {
-        "model": inputs.model.fingerprint if inputs.model else None,
+        "model": source.fingerprint if (source := inputs.model or inputs.proposal) else None,
         "init": inputs.init.fingerprint if inputs.init else None,
         "ensemble": hashlib.sha256(load_ensemble(inputs.ensemble).summary.data).hexdigest()
         if inputs.ensemble

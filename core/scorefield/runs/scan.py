@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from scorefield.analysis.of_scans import SCANNED, ScanAnalysis
+from scorefield.analysis.of_scans import ScanAnalysis
 from scorefield.analysis.plots import as_png, plot_scan
 from scorefield.errors import InputError, validating
 from scorefield.runs.plans import Host, Plan
@@ -25,10 +25,10 @@ class ScanPlan(Plan[ScanSettings, Scan]):
 
     def illustrate(self, result: Scan, host: Host) -> Iterator[bytes]:
         table = csv.writer(text := io.StringIO())
-        columns = (name + suffix for name in SCANNED for suffix in ("", "_error"))
+        columns = (name + suffix for name in self.settings.scanned for suffix in ("", "_error"))
         table.writerow(["method", "size", self.steps[0].theory.coupling.name, "reliable", *columns])
         for curve in result.curves:
-            for value, *row in zip(self.settings.grid, *map(curve.observables.__getitem__, SCANNED), strict=True):
+            for value, *row in zip(self.settings.grid, *curve.observables.values(), strict=True):
                 if all(row):
                     numbers = (number for each in row for number in (each.value, each.error))
                     table.writerow([curve.method, curve.size, value, result.reliable, *numbers])

@@ -20,6 +20,7 @@ from scorefield.samplers.hmc.sampler import SHORTEST_CHAIN, Hmc
 from scorefield.samplers.integration import Integration
 from scorefield.samplers.markov import MarkovRun
 from scorefield.samplers.metropolis import Metropolis
+from scorefield.samplers.proposal import Proposal
 from scorefield.specs.parts import Scheme
 from scorefield.specs.settings import (
     MAX_SAMPLES,
@@ -31,6 +32,7 @@ from scorefield.specs.settings import (
     StudyTraining,
     TrainSettings,
 )
+from scorefield.theories.base import LatticeTheory
 
 _PILOT_SAMPLES, _FEWEST_PILOT_DRAWS, _PILOT_SITES = 2000, 500, 2**21
 _STEPS_IN_TRAINING = 20
@@ -47,8 +49,15 @@ class Inputs:
     model: Model | None = None
     ensemble: Path | None = None
     init: Model | None = None
+    proposal: Proposal | None = None
+    """A user's own sampler, in place of a model."""
     most_samples: int = MAX_SAMPLES
     """How many configurations there is room for, where the run itself decides on their number."""
+
+    @property
+    def theory(self) -> LatticeTheory | None:
+        """That of what it draws from."""
+        return source.theory if (source := self.model or self.proposal) else None
 
 
 def training(settings: TrainSettings, inputs: Inputs) -> Ladder:
@@ -58,16 +67,13 @@ def training(settings: TrainSettings, inputs: Inputs) -> Ladder:
 
 
 def draws(settings: SampleSettings, inputs: Inputs) -> DrawRun | Until:
-    assert inputs.model
-    scheme = (model := inputs.model.at(settings.kappa)).scheme(settings)
-
     def start(samples: int, seed: int) -> DrawRun:
-        choose_steps = partial(model.step_control.choose, scheme, samples, settings.steps, controlled=True)
-        return DrawRun(DiffusionProposal(model, scheme, choose_steps), Sized(samples=samples, seed=seed))
+        return DrawRun(inputs.proposal or _from_model(settings, inputs, samples), Sized(samples=samples, seed=seed))
 
     if not settings.until:
         return start(settings.samples, settings.seed)
-    pilot = min(max(_FEWEST_PILOT_DRAWS, _PILOT_SITES // model.theory.volume), _PILOT_SAMPLES)
+    assert inputs.theory
+    pilot = min(max(_FEWEST_PILOT_DRAWS, _PILOT_SITES // inputs.theory.field_size), _PILOT_SAMPLES)
     return Until(start, settings, pilot, inputs.most_samples)
 
 
@@ -82,6 +88,9 @@ def hmc(settings: HmcSettings, inputs: Inputs) -> MarkovRun | Until:
 
 
 def chain(settings: ChainSettings, inputs: Inputs) -> MarkovRun:
+    if inputs.proposal:
+        inputs.proposal.check_reversible()
+        return MarkovRun(Metropolis(inputs.proposal, settings), settings, "chain")
     assert inputs.model
     model = inputs.model.at(settings.kappa)
     choose_steps = partial(model.step_control.choose_reversible, settings.samples, settings.steps)
@@ -91,6 +100,13 @@ def chain(settings: ChainSettings, inputs: Inputs) -> MarkovRun:
 
 def integration(settings: FreeEnergySettings, inputs: Inputs) -> Integration:
     return Integration(settings, inputs.device)
+
+
+def _from_model(settings: SampleSettings, inputs: Inputs, samples: int) -> DiffusionProposal:
+    assert inputs.model
+    scheme = (model := inputs.model.at(settings.kappa)).scheme(settings)
+    choose_steps = partial(model.step_control.choose, scheme, samples, settings.steps, controlled=True)
+    return DiffusionProposal(model, scheme, choose_steps)
 
 
 def _draws_needed(until: Goals, seed: int, most: int, model: Model, count: int) -> float:

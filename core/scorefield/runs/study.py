@@ -15,6 +15,7 @@ from scorefield.models.model import Model
 from scorefield.runs.plans import Host, Plan
 from scorefield.specs.results import Progress, Study
 from scorefield.specs.settings import StudySettings
+from scorefield.theories.base import LatticeTheory
 
 
 class StudyPlan(Plan[StudySettings, Study]):
@@ -31,13 +32,14 @@ class StudyPlan(Plan[StudySettings, Study]):
 
     def conclude(self, host: Host) -> Study:
         training, drawing, running = self.steps
-        size, first = min(2000, max(16, 2**20 // self.settings.theory.volume)), list[NDArray[np.float32]]()
+        size, first = probe_size(self.settings.theory), list[NDArray[np.float32]]()
         model, draws = host.product(training), host.product(drawing)
         chains = host.product(running, lambda batch: first.extend(batch.fields[: size - len(first)]))
         host.report(Progress(stage="analysis"))
         probe = read_configurations(chains, stop=size)["field"].copy() if chains.path else np.stack(first)
         estimates = host.estimate(drawing, draws), host.estimate(running, chains)
-        return compare(model.training, *estimates, finite_log_weights(model, probe))
+        found = compare(*estimates, finite_log_weights(model, probe))
+        return found.part(Study, training=model.training, diffusion=found.draws)
 
     def illustrate(self, result: Study, host: Host) -> Iterator[bytes]:
         fields = {step.name: read_configurations(host.product(step), stop=4)["field"] for step in self.steps[1:]}
@@ -55,6 +57,11 @@ class StudyPlan(Plan[StudySettings, Study]):
             )
         with validating(f"{earlier} is not a study"):
             return settings.with_default_seed(Study.model_validate_json(earlier.read_bytes()).training.seed)
+
+
+def probe_size(theory: LatticeTheory) -> int:
+    """How many of HMC's configurations a sampler is asked to weigh."""
+    return min(2000, max(16, 2**20 // theory.field_size))
 
 
 def finite_log_weights(model: Model, fields: NDArray[np.float32]) -> Floats | None:

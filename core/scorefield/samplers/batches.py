@@ -24,7 +24,7 @@ def weighted_batch(theory: LatticeTheory, fields: Tensor, log_weights: Tensor, c
 
 def _batch(theory: LatticeTheory, fields: Tensor, **columns: Tensor) -> Batch:
     on_host = fields.to("cpu", non_blocking=True)  # into pinned memory, ten times as fast. The copies below wait for it
-    parts = fields.split(len(fields) if fields.is_cuda else max(1, _SITES_IN_CACHE // theory.volume))
+    parts = fields.split(len(fields) if fields.is_cuda else max(1, _SITES_IN_CACHE // theory.field_size))
     measured = map_batches(lambda part: theory.measure(part.double(), torch), parts, fields.device)
     summary = np.zeros(len(fields), summary_dtype(theory))
     for name in measured[0]:

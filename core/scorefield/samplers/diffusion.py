@@ -27,11 +27,14 @@ _BYTES_PER_SITE = 150
 class DiffusionProposal(Proposal):
     """Draws by the model's flow or its reverse SDE. `choose_steps` is called when they are first needed."""
 
+    is_thread_safe = True
+
     def __init__(self, model: Model, scheme: Scheme, choose_steps: Callable[[], Steps]) -> None:
-        super().__init__(model.theory, model.device, model.fingerprint)
+        super().__init__(model.theory, model.device)
+        self.fingerprint = model.fingerprint
         self._diffusion, self._scheme, self._choose_steps = model.diffusion, scheme, choose_steps
         if scheme.mode == "ode":
-            threads, volume = batches_at_once(self.device), self.theory.volume
+            threads, volume = batches_at_once(self.device), self.theory.field_size
             size = threads * self.batch_size * volume * (_BYTES_PER_SITE + 8 * self._diffusion.architecture.channels)
             work = f"drawing on {volume:,} sites in {threads} threads"
             check_fits(size, self.device, work, "use a smaller lattice, or fewer threads by OMP_NUM_THREADS")
@@ -61,7 +64,7 @@ class DiffusionProposal(Proposal):
 
     def record(self, seconds: float) -> DrawRecord:
         return DrawRecord(
-            model=self.name,
+            model=self.fingerprint,
             weights=WEIGHTS[self._scheme.mode],
             **self._scheme.model_dump(exclude={"mode"}),
             steps=self.steps.count,

@@ -52,7 +52,8 @@ class DrawRun:
     @full_precision()
     def advance(self) -> Batch:
         started, size, device = time.perf_counter(), self._proposal.batch_size, self._proposal.device
-        starts = range(self._stored, stop := min(self._stored + size * batches_at_once(device), self.samples), size)
+        threads = batches_at_once(device) if self._proposal.is_thread_safe else 1
+        starts = range(self._stored, stop := min(self._stored + size * threads, self.samples), size)
         self._proposal.prepare()
         parts = map_batches(lambda start: self._draw(start, min(start + size, stop)), starts, device)
         batch = Batch.joined(parts)
@@ -76,6 +77,6 @@ class DrawRun:
 
     def _draw(self, start: int, stop: int) -> Batch:
         def noise(purpose: str, shape: tuple[int, ...]) -> torch.Tensor:
-            return noise_for(self._proposal.name, self._seed, start, stop, purpose, shape, self._proposal.device)
+            return noise_for(self._proposal.fingerprint, self._seed, start, stop, purpose, shape, self._proposal.device)
 
         return weighted_batch(self.theory, *self._proposal.draw_with_controls(noise))

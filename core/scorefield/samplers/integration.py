@@ -95,7 +95,7 @@ class Integration:
             theory=self._settings.theory.at_coupling(panel.next_coupling),
             samples=samples,
             chains=max(
-                4, min(panel.samples // _SAMPLES_PER_CHAIN, _MOST_CHAINS, 2**20 // self._settings.theory.volume)
+                4, min(panel.samples // _SAMPLES_PER_CHAIN, _MOST_CHAINS, 2**20 // self._settings.theory.field_size)
             ),
             seed=derive_seed(self._settings.seed, f"node {self._runs} of {self._settings.theory.model_dump_json()}"),
         )

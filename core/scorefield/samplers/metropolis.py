@@ -22,7 +22,7 @@ class Metropolis:
 
     def __init__(self, proposal: Proposal, settings: ChainSettings) -> None:
         seed = derive_seed(
-            derive_seed(settings.seed, proposal.name), settings.model_dump_json(include={"hmc", "steps"})
+            derive_seed(settings.seed, proposal.fingerprint), settings.model_dump_json(include={"hmc", "steps"})
         )
         chains = settings.part(HmcSettings, theory=proposal.theory, seed=seed, thinning=None if settings.hmc else 1)
         self._hmc, self._proposal = Hmc(chains, proposal.device, _BYTES_PER_SITE), proposal

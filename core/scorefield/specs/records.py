@@ -18,6 +18,7 @@ METHOD_NAMES = {
     "diffusion": "Diffusion",
     "hmc": "HMC",
     "metropolis": "Markov chain",
+    "proposal": "Proposal",
     "imported": "Imported",
     "integration": "Integration",
 }

@@ -44,7 +44,7 @@ class Measured(Spec):
 
 
 class Histogram(Spec):
-    """The probability density of m between the edges. A bin with no configuration has the value and the error 0."""
+    """The probability density of m, or of a vector's |m|, between the edges. An empty bin has 0 with the error 0."""
 
     edges: list[float]
     raw: list[Measured]
@@ -66,7 +66,7 @@ class Estimate(Spec):
 
     theory: AnyTheory
     method: str
-    """`diffusion`, `hmc`, `metropolis`, `imported` or `integration`."""
+    """`diffusion`, `hmc`, `metropolis`, `imported`, `proposal` or `integration`."""
     seed: int | None
     samples: int
     effective_samples: int
@@ -87,6 +87,19 @@ class Estimate(Spec):
     def numbers(self) -> dict[str, Measured]:
         """The observables, whether or not the checks passed."""
         return self.observables or self.unchecked
+
+
+class Comparison(Spec):
+    """Weighted draws, held against HMC."""
+
+    draws: Estimate
+    hmc: Estimate
+    z: dict[str, float]
+    """(draws − HMC) / their combined error, for each observable that both give."""
+    ess_from_hmc: float | None
+    """As in a `Study`. It is absent for a proposal that has no `log_density`."""
+    reliable: bool
+    problems: list[str]
 
 
 class Study(Spec):

@@ -11,10 +11,11 @@ from scorefield.specs.records import Sampler
 from scorefield.specs.results import Measured
 from scorefield.specs.settings import CouplingValue, Sized, TrainingLength, check_range
 from scorefield.theories.base import MAX_DIMENSIONS, Extent
-from scorefield.theories.phi4 import ExternalField, Lambda, Terms, Theory, describe_potential
+from scorefield.theories.phi4 import Components, ExternalField, Lambda, Terms, Theory, describe_potential
 from scorefield.theories.registry import AnyTheory
 
 MOST_POINTS = 100
+_ORDER_PARAMETERS = ("abs_magnetization", "susceptibility", "abs_susceptibility", "binder_cumulant")
 _LARGEST_LAMBDA = 1e6
 _FEWEST_INTERVALS = 40
 _INTERVALS_BETWEEN_RUNS = 4
@@ -42,6 +43,7 @@ class ScanSettings(Sized, TrainingLength):
     lambda_: Annotated[Lambda, Field(validation_alias="lambda", serialization_alias="lambda")]
     external_field: ExternalField = 0.0
     terms: Terms = Field(default_factory=dict)
+    components: Components = 1
     method: ScanMethod = "hmc"
     """The sampler. `diffusion` trains one model for each size, and `both` checks one against the other."""
     points: Annotated[int, Field(ge=2, le=MOST_POINTS), NOT_BOOLEAN] | None = None
@@ -91,8 +93,14 @@ class ScanSettings(Sized, TrainingLength):
         points = min(self._points(max(self.sizes)), self._points_needed(max(self.sizes)))
         return self._spaced(1 + max(_FEWEST_INTERVALS, _INTERVALS_BETWEEN_RUNS * (points - 1)))
 
+    @property
+    def scanned(self) -> tuple[str, ...]:
+        """The observables that have curves."""
+        return (*_ORDER_PARAMETERS, *self._theory(self.sizes[0], self.kappa[1]).own_observables)
+
     def __str__(self) -> str:
-        return f"D = {self.dimensions}, {describe_potential(self.lambda_, self.external_field, self.terms)}"
+        couplings = describe_potential(self.lambda_, self.external_field, self.terms, self.components)
+        return f"D = {self.dimensions}, {couplings}"
 
     def __hash__(self) -> int:
         return hash((self.sizes, self.kappa, self.seed))

@@ -34,6 +34,7 @@ Observable = Literal[
     "action_density",
     "phi_squared",
     "correlation_length",
+    "helicity_modulus",
     "free_energy_density",
 ]
 FlowSteps = Annotated[int, Field(ge=1, le=4096), NOT_BOOLEAN]
@@ -82,6 +83,8 @@ class Targeted(Seeded):
         """Refuse an error of something that does not vary in that theory."""
         if names := [name for name in theory.constants if name in self.until]:
             raise InputError(f"until: {names[0]} is a constant at {theory}, and has no error: name another observable")
+        if "helicity_modulus" in self.until and "helicity_modulus" not in theory.own_observables:
+            raise InputError("until: helicity_modulus takes several components, kappa > 0 and no external field")
 
 
 class FromModel(Spec):
@@ -162,7 +165,7 @@ class HmcSettings(Targeted, _Chained):
 
     @model_validator(mode="after")
     def _check_possible(self) -> Self:
-        if self.plain and self.theory.is_discrete:
+        if self.plain and self.theory.is_constrained:
             raise ValueError("plain HMC needs a continuous field, and no trajectory moves spins: leave out plain")
         if "free_energy_density" in self.until:
             raise ValueError("HMC does not give the free energy: use draws, or thermodynamic integration")
@@ -250,8 +253,10 @@ class TrainingChoices(Recipe, TrainingLength, Seeded):
     def _check_fits_the_lattice(self) -> Self:
         if self.network == "unet" and self.theory.dimensions > 3:
             raise ValueError("the UNet's convolutions have at most three dimensions: use the spectral network")
+        if self.network == "unet" and self.theory.has_vectors:
+            raise ValueError("the UNet has one component: use the spectral network")
         for name in ("buffer_size", "batch_size"):
-            if (getattr(self, name) or 0) * self.theory.volume > _MOST_SITES_AT_ONCE:
+            if (getattr(self, name) or 0) * self.theory.field_size > _MOST_SITES_AT_ONCE:
                 raise ValueError(f"{name} times the lattice's sites is past the limit of {_MOST_SITES_AT_ONCE:,}")
         return self
 
@@ -264,6 +269,12 @@ class TrainingChoices(Recipe, TrainingLength, Seeded):
         for name in ("network", "channels", "preconditioning"):
             if (theirs := getattr(recipe, name)) != (ours := getattr(self, name)):
                 raise InputError(f"the initial model has {name} = {theirs}, and this training has {ours}")
+        if theory.is_resizable != self.theory.is_resizable or not (
+            theory.is_resizable or theory.dimensions == self.theory.dimensions
+        ):
+            raise InputError(
+                f"the initial model is of {theory}, and a custom action starts only from one of its own dimension"
+            )
         if self.network == "unet" and theory.shape != self.theory.shape:
             raise InputError(f"the initial model is of {theory}, and a UNet fits only its own shape")
 

@@ -11,7 +11,7 @@ from operator import itemgetter
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from scorefield.errors import InputError
 from scorefield.specs.base import NOT_BOOLEAN, Spec
@@ -23,6 +23,9 @@ MAX_DIMENSIONS = 4
 MAX_SITES = 2**20
 FURTHEST_DISTANCE = 128
 """The two-point function is measured up to this distance."""
+_RIVAL_MARGIN, _RIVAL_MARGIN_PER_SITE = 15, 0.02
+"""By how much a well's Gaussian free energy may exceed the best one's, and the well still matter: a rare well counts
+in the susceptibility, and the Gaussian errs at every site."""
 
 Extent = Annotated[int, Field(ge=2), NOT_BOOLEAN]
 FieldName = Literal["phi", "chi", "psi"]
@@ -69,6 +72,12 @@ class Well(NamedTuple):
         return math.isfinite(self.free_energy)
 
 
+def with_margin(wells: Sequence[Well], volume: int) -> tuple[Well, ...]:
+    """The wells, the best first, with an infinite free energy for those that cannot matter."""
+    highest = wells[0].free_energy + _RIVAL_MARGIN + _RIVAL_MARGIN_PER_SITE * volume
+    return tuple(well if well.free_energy < highest else well._replace(free_energy=math.inf) for well in wells)
+
+
 class LatticeTheory(Spec):
     """A real field on a periodic lattice, with the distribution e^(−S)/Z.
 
@@ -105,16 +114,61 @@ class LatticeTheory(Spec):
         return self.shape
 
     @property
+    def has_vectors(self) -> bool:
+        """Whether a configuration has a last axis of components, whose rotations only an external field may break."""
+        return False
+
+    @property
+    def field_size(self) -> int:
+        """How many numbers one configuration has."""
+        return math.prod(self.field_shape)
+
+    @property
+    def site_size(self) -> int:
+        """How many numbers one site has."""
+        return self.field_size // self.volume
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The lattice's axes in fields (..., *field_shape), from the end."""
+        return tuple(axis - len(self.field_shape) for axis in range(self.dimensions))
+
+    @property
+    def measured_axes(self) -> tuple[int, ...]:
+        """The numbers of the lattice's axes along which correlations are measured. They are all alike."""
+        return tuple(axis for axis, extent in enumerate(self.shape) if extent == max(self.shape))
+
+    @property
     def distances(self) -> int:
         """How many values the two-point function has, from the distance 0 on."""
         return 1 + min(max(self.shape) // 2, FURTHEST_DISTANCE)
 
     @property
-    def is_discrete(self) -> bool:
-        """Whether the field takes the values ±1 alone, so that Z is a sum and no trajectory can move it."""
+    def is_constrained(self) -> bool:
+        """Whether |φ| = 1 at every site, so that no trajectory can move the field and no flow can end at it."""
         return False
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether the field takes the values ±1 alone, so that Z is a sum."""
+        return self.is_constrained and not self.has_vectors
+
+    @property
+    def is_computable(self) -> bool:
+        """Whether this process has the code of the action."""
+        return True
+
+    @property
+    def is_resizable(self) -> bool:
+        """Whether the same couplings make a theory on any other lattice."""
+        return True
+
     # Symmetry
+
+    @property
+    def is_homogeneous(self) -> bool:
+        """Whether no translation changes S."""
+        return True
 
     @property
     def is_symmetric(self) -> bool:
@@ -168,9 +222,10 @@ class LatticeTheory(Spec):
                 "action_density": action / self.volume,
                 "virial": (flat * gradient).mean(1),
                 "zero_mode_virial": flat.mean(1) * gradient.sum(1),
-                "reflection_cost": (theory.action(2 * self.mirror - fields, library) - action) / self.volume,
             }
-            return {name: found[name] for name in self._of_the_action}
+            if not self.is_symmetric:
+                found["reflection_cost"] = (theory.action(2 * self.mirror - fields, library) - action) / self.volume
+            return found
 
         own = of_the_action(self)
         further = of_the_action(self.model_copy(update={self.coupling.name: self.coupling_value + 1}))
@@ -182,26 +237,41 @@ class LatticeTheory(Spec):
         )
 
     def measure_correlations(self, fields: Array, library: ModuleType) -> dict[str, Array]:
-        """From P_n = |Σ_x φ_x e^(2πi n x_μ/L)|²/V, averaged over the axes μ of the largest extent L.
+        """From P_n = |Σ_x φ_x e^(2πi n x_μ/L)|²/V, averaged over the `measured_axes` μ, whose extent is L.
 
         `lowest_mode` is P_1, (N,), and `two_point` is the Fourier transform of P, (N, distances).
         """
         longest = max(self.shape)
         slices = [
-            fields.reshape(len(fields), math.prod(self.shape[:axis]), longest, -1).sum((1, 3))
-            for axis, extent in enumerate(self.shape)
-            if extent == longest
+            fields.reshape(len(fields), math.prod(self.shape[:axis]), longest, -1, self.site_size).sum((1, 3))
+            for axis in self.measured_axes
         ]
-        modes = library.fft.rfft(library.stack(slices))
-        power = (modes.real**2 + modes.imag**2).mean(0) / self.volume
+        modes = library.fft.rfft(library.stack(slices).swapaxes(2, 3))
+        power = (modes.real**2 + modes.imag**2).sum(2).mean(0) / self.volume
         return {"lowest_mode": power[:, 1], "two_point": library.fft.irfft(power, longest)[:, : self.distances]}
+
+    def mean_field(self, summary: Columns) -> Array:
+        """The m of each configuration or, if that is a vector, its length."""
+        return summary["magnetization"]
+
+    def expected_magnetization(self, summary: Columns) -> Array:
+        """A number for each configuration whose mean is that of `magnetization`."""
+        return summary["magnetization"]
+
+    @property
+    def own_observables(self) -> tuple[str, ...]:
+        """The names of the observables that it has beside those of every theory."""
+        return ()
+
+    def measure_own_observables(self, mean: Expectation) -> dict[str, "Obs"]:
+        return {}
 
     def order_parameters(self, mean: Expectation) -> dict[str, "Obs"]:
         """The functions of m that show a transition. The susceptibility is V(⟨m²⟩ − ⟨m⟩²); symmetry sets ⟨m⟩ = 0."""
-        absolute = mean(lambda each: abs(each["magnetization"]))
-        second = mean(lambda each: each["magnetization"] ** 2)
-        fourth = mean(lambda each: (each["magnetization"] ** 2) ** 2)
-        variance = second if self.is_symmetric else second - mean(lambda each: each["magnetization"]) ** 2
+        absolute = mean(lambda each: abs(self.mean_field(each)))
+        second = mean(lambda each: self.mean_field(each) ** 2)
+        fourth = mean(lambda each: (self.mean_field(each) ** 2) ** 2)
+        variance = second if self.is_symmetric else second - mean(self.expected_magnetization) ** 2
         return {
             "abs_magnetization": absolute,
             "susceptibility": self.volume * variance,
@@ -213,9 +283,10 @@ class LatticeTheory(Spec):
         """The numbers that every estimate gives. Analysis adds the correlation length and the free energy."""
         others = [name for name in ("action_density", "phi_squared") if name not in self.constants]
         return {
-            "magnetization": mean(itemgetter("magnetization")),
+            "magnetization": mean(self.expected_magnetization),
             **self.order_parameters(mean),
             **{name: mean(itemgetter(name)) for name in others},
+            **self.measure_own_observables(mean),
         }
 
     # Other values of the coupling
@@ -236,6 +307,12 @@ class LatticeTheory(Spec):
         """The exact −ln Z/V where `coupling` is 0, from which thermodynamic integration starts."""
         raise InputError(f"the free energy of {self} is not known at {self.coupling.symbol} = 0: use weighted draws")
 
+    def check_is(self, other: "LatticeTheory | None", name: str) -> None:
+        """Refuse the file called `name`, which is of this theory, if another one was asked for."""
+        if other is not None and not self.matches(other):
+            theirs = "another action" if str(other) == str(self) else other
+            raise InputError(f"{name} is of {self}, and was given {theirs}")
+
     def matches(self, other: "LatticeTheory") -> bool:
         """Whether the two are equal but for the rounding in a conversion of their couplings."""
         return type(other) is type(self) and all(
@@ -249,7 +326,7 @@ class LatticeTheory(Spec):
         """Raise an `InputError` if the fluctuations would be lost in the rounding of float32 fields."""
 
     def domain_walls(self) -> float:
-        """Roughly how many walls between two vacua cut the longest axis."""
+        """Roughly how many walls between two vacua cut the longest axis, or half turns of an angle lie along it."""
         return 0.0
 
     def rival_wells(self) -> tuple[Well, ...]:
@@ -287,3 +364,9 @@ class LatticeTheory(Spec):
         if math.prod(shape) > MAX_SITES:
             raise ValueError(f"the lattice has more than the limit of {MAX_SITES:,} sites")
         return shape
+
+    @model_validator(mode="after")
+    def _check_components(self) -> Self:
+        if self.field_size > MAX_SITES:
+            raise ValueError(f"the lattice's sites times the components are more than the limit of {MAX_SITES:,}")
+        return self

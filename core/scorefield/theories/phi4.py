@@ -1,4 +1,4 @@
-"""The family φ⁴: a hopping term and a polynomial on each site. Its limit λ = ∞ is the Ising model."""
+"""The family φ⁴: a hopping term and a polynomial on each site. It holds the Ising and the O(N) models."""
 
 import math
 from collections.abc import Mapping
@@ -20,14 +20,28 @@ from pydantic import (
 
 from scorefield.errors import InputError, validating
 from scorefield.specs.base import NOT_BOOLEAN, Spec
-from scorefield.theories.base import Array, Columns, Coupling, FieldName, Identity, LatticeTheory, StatedCouplings, Well
-from scorefield.theories.spins import SpinPotential, callen_identities, measure_callen
+from scorefield.theories import vectors
+from scorefield.theories.base import (
+    Array,
+    Columns,
+    Coupling,
+    Expectation,
+    FieldName,
+    Identity,
+    LatticeTheory,
+    StatedCouplings,
+    Well,
+)
+from scorefield.theories.polynomials import polynomial
+from scorefield.theories.spins import SpinPotential, callen_identities, callen_residuals, measure_residuals
 from scorefield.theories.stated import check_stated
 
 if TYPE_CHECKING:
+    from pyerrors import Obs
+
     from scorefield.theories.potential import Potential
 
-HIGHEST_POWER = 12
+HIGHEST_POWER, MOST_COMPONENTS = 12, 8
 _LARGEST_KAPPA_OF_SPINS = 1e6
 
 Convention = Literal["albergo"]
@@ -61,7 +75,10 @@ def lambda_as_json(value: float) -> float | str:
 
 Lambda = Annotated[
     float,
-    Field(allow_inf_nan=True, description="The quartic coupling λ, or `inf` for the Ising model, where φ = ±1."),
+    Field(
+        allow_inf_nan=True,
+        description="The quartic coupling λ, or `inf` for spins, with |φ| = 1: Ising, XY or Heisenberg.",
+    ),
     AfterValidator(_check_lambda),
     NOT_BOOLEAN,
     PlainSerializer(lambda_as_json),
@@ -78,6 +95,16 @@ Terms = Annotated[
         description=f"Further terms c·φᵖ at each site: the coefficient c for each power p from 1 to {HIGHEST_POWER}.",
         json_schema_extra=_name_the_powers,
     ),
+]
+Components = Annotated[
+    int,
+    Field(
+        ge=1,
+        le=MOST_COMPONENTS,
+        exclude_if=lambda count: count == 1,
+        description="The N of an O(N) model: the number of components that φ has at each site.",
+    ),
+    NOT_BOOLEAN,
 ]
 
 
@@ -118,12 +145,16 @@ class Theory(LatticeTheory):
 
     At λ = ∞ it is the Ising model with β = 2κ: φ = ±1, S keeps only the terms in κ and h, and Z is a sum.
 
+    With N `components` it is an O(N) model. Products are then scalar products, φᵖ is |φ|ᵖ for an even p, and h points
+    along the first component. At λ = ∞, Z integrates each site over the surface of the unit sphere.
+
     Args:
         shape: The extents of the lattice.
         kappa: The hopping parameter κ.
         lambda_: The quartic coupling λ, which may be `math.inf`.
         external_field: The field h; 0 by default.
         terms: The coefficients c_p by their powers p; none by default.
+        components: N, from 1 to 8. Above 1, a field has the shape (*shape, N).
 
     Raises:
         pydantic.ValidationError: If a value is out of range, or the action has no lower bound.
@@ -140,6 +171,7 @@ class Theory(LatticeTheory):
     lambda_: Annotated[Lambda, Field(validation_alias="lambda", serialization_alias="lambda")]
     external_field: ExternalField = 0.0
     terms: Terms = Field(default_factory=dict)
+    components: Components = 1
     _spelling: _Spelling = PrivateAttr(_Spelling())
 
     coupling: ClassVar[Coupling] = Coupling("kappa", "κ")
@@ -151,7 +183,7 @@ class Theory(LatticeTheory):
         """The theory whose field χ = √(2κ) φ has the action Σ_x [½ Σ_μ (χ_{x+μ} − χ_x)² + ½m²χ² + (g/4)χ⁴].
 
         In the convention `albergo`, its field ψ = √κ φ has the action Σ_x [Σ_μ (ψ_{x+μ} − ψ_x)² + m²ψ² + gψ⁴].
-        `more` takes `external_field` and `terms`, which multiply powers of φ in any spelling.
+        `more` takes `components`, and `external_field` and `terms`, which multiply powers of φ in any spelling.
 
         Example:
             >>> print(scorefield.Theory.from_mass((4, 4), mass_squared=-1, g=2))
@@ -161,7 +193,15 @@ class Theory(LatticeTheory):
         return cls.model_validate(spelled | more)
 
     @property
-    def is_discrete(self) -> bool:
+    def field_shape(self) -> tuple[int, ...]:
+        return (*self.shape, self.components) if self.has_vectors else self.shape
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.components > 1
+
+    @property
+    def is_constrained(self) -> bool:
         return self.lambda_ == math.inf
 
     @property
@@ -175,24 +215,33 @@ class Theory(LatticeTheory):
     @property
     def potential(self) -> "Potential | SpinPotential":
         """What the potential says before any sampling, such as its mirror, its wells and the walls between them."""
-        if self.is_discrete:
-            return SpinPotential(self.shape, self.kappa, self.external_field)
-        from scorefield.theories.potential import potential_of  # which imports NumPy
+        if self.is_constrained:
+            return SpinPotential(self.shape, self.kappa, self.external_field, self.components)
+        # These import NumPy.
+        if self.has_vectors:
+            from scorefield.theories.radial import radial_potential_of
+
+            return radial_potential_of(self.shape, self.kappa, tuple(self.site_terms.items()), self.components)
+        from scorefield.theories.potential import potential_of
 
         return potential_of(self.shape, self.kappa, tuple(self.site_terms.items()))
 
     def action(self, fields: Array, library: ModuleType) -> Array:
-        hopping = sum(library.roll(fields, 1, axis) for axis in range(-self.dimensions, 0))
+        if self.has_vectors:
+            return vectors.action(self, fields, library)
+        hopping = sum(library.roll(fields, 1, axis) for axis in self.axes)
         density = fields * (polynomial(self.site_terms, fields, lowered_by=1) - 2 * self.kappa * hopping)
-        return density.sum(tuple(range(-self.dimensions, 0)))
+        return density.sum(self.axes)
 
     def gradient(self, fields: Array, library: ModuleType) -> Array:
+        if self.has_vectors:
+            return vectors.gradient(self, fields, library)
         slopes = {power: power * coefficient for power, coefficient in self.site_terms.items()}
         return polynomial(slopes, fields, lowered_by=1) - 2 * self.kappa * self.neighbours(fields, library)
 
     def neighbours(self, fields: Array, library: ModuleType) -> Array:
         """The sum of φ over each site's 2D neighbours. Along an extent of 2, the one neighbour counts twice."""
-        return sum(library.roll(fields, step, axis) for axis in range(-self.dimensions, 0) for step in (1, -1))
+        return sum(library.roll(fields, step, axis) for axis in self.axes for step in (1, -1))
 
     @property
     def is_symmetric(self) -> bool:
@@ -202,22 +251,62 @@ class Theory(LatticeTheory):
     def mirror(self) -> float:
         return 0.0 if self.is_symmetric else self.potential.mirror
 
+    def residuals(self, spins: Array, neighbours: Array, library: ModuleType) -> Array:
+        """At λ = ∞, a vector at each site whose mean is 0 whatever all other spins are."""
+        if self.has_vectors:
+            return vectors.sphere_residuals(self, spins, neighbours)
+        return callen_residuals(spins, neighbours, self.kappa, self.external_field, library)
+
+    def reflected(self, summary: Columns) -> Columns:
+        return super().reflected(summary) | {name: summary[name] for name in ["abs_magnetization"] * self.has_vectors}
+
+    def mean_field(self, summary: Columns) -> Array:
+        return summary["abs_magnetization" if self.has_vectors else "magnetization"]
+
+    def expected_magnetization(self, summary: Columns) -> Array:
+        """Of vectors in a field, m¹ is averaged over all rotations of its configuration, by their e^(−S)."""
+        if not (self.has_vectors and self.external_field):
+            return super().expected_magnetization(summary)
+        size, field = self.mean_field(summary), self.external_field
+        return math.copysign(1, field) * size * vectors.mean_cosine(abs(field) * self.volume * size, self.components)
+
     @property
     def measurements(self) -> tuple[str, ...]:
         usual = ("magnetization", "action_density", "phi_squared", "hopping", "virial", "zero_mode_virial")
-        return (*usual, "lowest_mode") + ("reflection_cost",) * (not self.is_symmetric)
+        of_vectors = ("abs_magnetization", *vectors.TWIST_MEASUREMENTS * self.is_symmetric) * self.has_vectors
+        return (*usual, "lowest_mode", *["reflection_cost"] * (not self.is_symmetric), *of_vectors)
 
     @property
     def identities(self) -> Mapping[str, Identity]:
-        return callen_identities(self.shape) if self.is_discrete else super().identities
+        if self.is_constrained:
+            return vectors.SPHERE_IDENTITIES if self.has_vectors else callen_identities(self.shape)
+        return super().identities
 
     @property
     def constants(self) -> tuple[str, ...]:
-        if not self.is_discrete:
+        if not self.is_constrained:
             return ()
         return ("phi_squared",) if self.kappa or self.external_field else ("action_density", "phi_squared")
 
+    @property
+    def own_observables(self) -> tuple[str, ...]:
+        return ("helicity_modulus",) if self.has_vectors and self.is_symmetric and self.kappa else ()
+
+    def measure_own_observables(self, mean: Expectation) -> dict[str, "Obs"]:
+        """The helicity modulus is ∂²f/∂θ², for a twist θ on each link along a longest axis, in any plane of φ."""
+        hopping, current = vectors.TWIST_MEASUREMENTS
+        beta = 2 * self.kappa
+        return {name: beta * mean(lambda each: each[hopping] - beta * each[current]) for name in self.own_observables}
+
     def measure(self, fields: Array, library: ModuleType) -> dict[str, Array]:
+        found = vectors.measure(self, fields, library) if self.has_vectors else self._measure_scalars(fields, library)
+        if self.is_constrained:
+            neighbours, by_site = self.neighbours(fields, library), (-1, self.volume, self.components)
+            residuals = self.residuals(fields, neighbours, library)
+            found |= measure_residuals(*(each.reshape(by_site) for each in (fields, neighbours, residuals)))
+        return found | self.measure_correlations(fields, library)
+
+    def _measure_scalars(self, fields: Array, library: ModuleType) -> dict[str, Array]:
         """Everything follows from the means of the powers of φ and from `hopping`, Σ_{x,μ} φ_x φ_{x+μ}/V."""
         terms, volume = self.site_terms, self.volume
 
@@ -239,19 +328,19 @@ class Theory(LatticeTheory):
             "virial": sum(power * each * means[power] for power, each in terms.items()) - 4 * self.kappa * hopping,
             "zero_mode_virial": volume * magnetization * (force - 4 * self.kappa * self.dimensions * magnetization),
         }
-        if self.is_discrete:
-            found |= measure_callen(fields, self.neighbours(fields, library), self.kappa, self.external_field, library)
         if not self.is_symmetric:
             costs = polynomial({1: 0.0} | self.potential.own_reflection_cost, fields - self.mirror)
             found["reflection_cost"] = costs.reshape(-1, volume).mean(1)
-        return found | self.measure_correlations(fields, library)
+        return found
 
     def slopes(self, summary: Columns) -> dict[str, Array]:
-        magnetization, mirror = summary["magnetization"], self.mirror
+        magnetization, mirror = self.mean_field(summary), self.mirror
         found = {"action_density": -2 * summary["hopping"]}
-        if not self.is_discrete:  # Callen's identities are not linear in κ, and are checked before any reweighting
-            found["virial"] = -4 * summary["hopping"]
-            found["zero_mode_virial"] = -4 * self.dimensions * self.volume * magnetization**2
+        if (
+            not self.is_constrained
+        ):  # Callen's identities are not linear in κ, and those of spins are checked before any reweighting
+            found["virial"] = -4 * summary["hopping"] / self.components
+            found["zero_mode_virial"] = -4 * self.dimensions * self.volume * magnetization**2 / self.components
         if not self.is_symmetric:
             found["reflection_cost"] = 8 * self.dimensions * mirror * (magnetization - mirror)
         return found
@@ -274,7 +363,7 @@ class Theory(LatticeTheory):
 
     @property
     def advice_on_imports(self) -> str:
-        if self.is_discrete:
+        if self.is_constrained:
             return "check κ, which is half of J/T, and the external field h, which has the factor 1/T in it too"
         return (
             "check κ, λ and any external field or terms, or give mass_squared and g for fields χ of ½(∂χ)² + ½m²χ² + "
@@ -315,10 +404,12 @@ class Theory(LatticeTheory):
     @model_validator(mode="after")
     def _check_exists(self) -> Self:
         terms = self.site_terms
-        if self.is_discrete:
+        if self.has_vectors and (odd := [power for power in self.terms if power % 2]):
+            raise ValueError(f"with several components φᵖ means |φ|ᵖ for an even p, and no term has the power {odd[0]}")
+        if self.is_constrained:
             if self.terms:
                 raise ValueError(
-                    "at lambda = inf, where φ = ±1, there are no further terms: an even power is a constant, and an "
+                    "at lambda = inf, where |φ| = 1, there are no further terms: an even power is a constant, and an "
                     "odd one belongs in external_field"
                 )
             if self.kappa > _LARGEST_KAPPA_OF_SPINS:
@@ -342,10 +433,10 @@ class Theory(LatticeTheory):
         return self
 
     def __hash__(self) -> int:
-        return hash((self.shape, self.kappa, self.is_discrete, *self.site_terms.items()))
+        return hash((self.field_shape, self.kappa, self.is_constrained, *self.site_terms.items()))
 
     def __str__(self) -> str:
-        couplings = describe_potential(self.lambda_, self.external_field, self.terms)
+        couplings = describe_potential(self.lambda_, self.external_field, self.terms, self.components)
         return f"{'×'.join(map(str, self.shape))}, κ = {self.kappa}, {couplings}"
 
 
@@ -358,21 +449,10 @@ def _site_terms(lambda_: float, external_field: float, terms: tuple[tuple[int, f
     return {power: totals[power] for power in sorted(totals) if totals[power]}
 
 
-def describe_potential(lambda_: float, external_field: float, terms: dict[int, float]) -> str:
+def describe_potential(lambda_: float, external_field: float, terms: dict[int, float], components: int) -> str:
     """The couplings of one site as tables show them, such as `λ = 0.05, h = 0.01, c₆ = 0.02`."""
     subscripts = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
     further = {"h": external_field} | {f"c{power}".translate(subscripts): each for power, each in terms.items()}
+    further["N"] = components if components > 1 else 0
     quartic = "λ = ∞" if lambda_ == math.inf else f"λ = {lambda_}"
     return ", ".join([quartic, *(f"{symbol} = {value}" for symbol, value in further.items() if value)])
-
-
-def polynomial(terms: dict[int, float], values: Array, lowered_by: int = 0) -> Array:
-    """Σ_p c_p x^(p − `lowered_by`) for the coefficients c_p in `terms`, by Horner's rule. With no terms it is 0."""
-    total, previous = 0.0, max(terms, default=lowered_by)
-    for power, coefficient in sorted(({lowered_by: 0.0} | terms).items(), reverse=True):
-        for _ in range((previous - power) // 2):
-            total = total * values**2
-        if (previous - power) % 2:
-            total = total * values
-        total, previous = total + coefficient if coefficient else total, power
-    return total

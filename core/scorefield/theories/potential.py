@@ -12,17 +12,14 @@ from numpy.polynomial import Polynomial
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import NDArray
 
-from scorefield.theories.base import Well
+from scorefield.theories.base import Well, with_margin
 
-_NODES, _WEIGHTS = hermegauss(7)
+GAUSSIAN_RULE = hermegauss(7)
 """Gauss and Hermite's rule, which averages a polynomial of up to degree 13 over a Gaussian exactly."""
 _LARGEST_DYNAMIC_RANGE = 1e4
 """Largest ratio of the field to its narrowest fluctuation; float32 then still resolves that to three digits."""
 _NEGLIGIBLE = 1e-30
 """Leading terms below this share of the largest would only spoil the search for roots."""
-_RIVAL_MARGIN, _RIVAL_MARGIN_PER_SITE = 15, 0.02
-"""By how much a well's Gaussian free energy may exceed the best one's, and the well still matter: a rare well counts
-in the susceptibility, and the Gaussian errs at every site."""
 _MOST_STRAYS = 0.1
 """A minimum is no well of the lattice if each site, with all its neighbours there, is elsewhere this often."""
 
@@ -66,12 +63,12 @@ class Potential:
         """
         from scipy.optimize import brentq
 
-        slope, curvature, shift = self.uniform.deriv(), self.uniform.deriv(2), self.minima[0] - self.mirror
+        slope, shift = self.uniform.deriv(), self.minima[0] - self.mirror
         field = 0.0 if self._is_even else abs(_average(slope, self.mirror, shift**2))
 
         def gap(log_mass: float) -> float:
             mass = math.exp(log_mass)
-            return mass - _average(curvature, self.mirror, min(self._site_variance(mass) + (field / mass) ** 2, 1e40))
+            return mass - self._mean_curvature(min(self._site_variance(mass) + (field / mass) ** 2, 1e40))
 
         mass = math.exp(brentq(gap, -100, 100, xtol=1e-14))
         return mass, max(
@@ -90,8 +87,7 @@ class Potential:
         """The wells, the best first, if there are several that are not mirror images."""
         if self._has_one_vacuum or len(wells := list(filter(self._holds_its_sites, self._wells))) < 2:
             return ()
-        highest = self._wells[0].free_energy + _RIVAL_MARGIN + _RIVAL_MARGIN_PER_SITE * self._volume
-        return tuple(well if well.free_energy < highest else well._replace(free_energy=math.inf) for well in wells)
+        return with_margin(wells, self._volume)
 
     @cached_property
     def domain_walls(self) -> float:
@@ -136,12 +132,26 @@ class Potential:
 
     def site_free_energy(self) -> float:
         """−ln ∫ exp(−U(φ)) dφ. The trapezoidal rule converges exponentially on it."""
+        values, step = np.linspace(*self._site_range(50), 2**20, retstep=True)
+        lowest = (energies := self.site(values)).min()
+        return float(lowest - np.log(step * np.exp(lowest - energies).sum()))
+
+    def _site_range(self, height: float) -> tuple[float, float]:
+        """Beyond these two values of φ, U is that far above its least."""
         minima = minima_of(self.site)
         lowest, reach = min(map(self.site, minima)), 2.0**-10
-        while min(self.site(minima[0] - reach), self.site(minima[-1] + reach)) < lowest + 50:
+        while min(self.site(minima[0] - reach), self.site(minima[-1] + reach)) < lowest + height:
             reach *= 2
-        values, step = np.linspace(minima[0] - reach, minima[-1] + reach, 2**20, retstep=True)
-        return float(lowest - np.log(step * np.exp(lowest - self.site(values)).sum()))
+        return minima[0] - reach, minima[-1] + reach
+
+    def _mean_curvature(self, variance: float) -> float:
+        """⟨W″⟩ over a Gaussian around the mirror."""
+        return _average(self.uniform.deriv(2), self.mirror, variance)
+
+    @property
+    def _candidates(self) -> list[float]:
+        """Where the search for wells sets out."""
+        return self.minima
 
     @property
     def _has_one_vacuum(self) -> bool:
@@ -152,7 +162,7 @@ class Potential:
     def _wells(self) -> list[Well]:
         """The best Gaussian around each minimum, the lowest first. Fluctuations may lead several to the same one."""
         wells: list[Well] = []
-        for well in sorted(map(self._well_near, self.minima), key=lambda each: each.free_energy):
+        for well in sorted(map(self._well_near, self._candidates), key=lambda each: each.free_energy):
             if all(abs(well.centre - other.centre) > 0.1 * self._site_variance(well.mass) ** 0.5 for other in wells):
                 wells.append(well)
         return wells
@@ -162,16 +172,20 @@ class Potential:
         from scipy.optimize import minimize
 
         def density(point: NDArray[np.float64]) -> float:
-            kinetic, shares = self._spectrum
-            variances = 1 / (math.exp(point[1]) + kinetic)
-            modes = shares @ (kinetic * variances - np.log(variances)) / 2
-            return _average(self.uniform, point[0], float(shares @ variances)) + float(modes)
+            variance, of_modes = self._gaussian_terms(math.exp(point[1]))
+            return _average(self.uniform, point[0], variance) + of_modes
 
         mass = max(self.uniform.deriv(2)(minimum), 1e-8)
         width = min(1.0, math.sqrt(self._site_variance(mass)))
         simplex = np.array([minimum, math.log(mass)]) + 0.1 * np.array([[0, 0], [width, 0], [0, 1]])
         found = minimize(density, simplex[0], method="Nelder-Mead", options={"initial_simplex": simplex})
         return Well(float(found.x[0]), math.exp(found.x[1]), self._volume * float(found.fun))
+
+    def _gaussian_terms(self, mass: float) -> tuple[float, float]:
+        """The variance of a site, and the modes' part of the variational free energy."""
+        kinetic, shares = self._spectrum
+        variances = 1 / (mass + kinetic)
+        return float(shares @ variances), float(shares @ (kinetic * variances - np.log(variances)) / 2)
 
     def _holds_its_sites(self, well: Well) -> bool:
         centres = np.array([each.centre for each in self._wells])
@@ -215,4 +229,5 @@ def without_negligible_terms(polynomial: Polynomial) -> Polynomial:
 
 
 def _average(polynomial: Polynomial, mean: float, variance: float) -> float:
-    return float(np.average(polynomial(mean + math.sqrt(variance) * _NODES), weights=_WEIGHTS))
+    nodes, weights = GAUSSIAN_RULE
+    return float(np.average(polynomial(mean + math.sqrt(variance) * nodes), weights=weights))

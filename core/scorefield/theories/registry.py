@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from pydantic import GetPydanticSchema, SerializeAsAny, ValidatorFunctionWrapHandler, WrapValidator
 
 from scorefield.theories.base import LatticeTheory
+from scorefield.theories.custom import StatedAction
 from scorefield.theories.phi4 import Theory
 
-FAMILIES: dict[str, type[LatticeTheory]] = {}
+FAMILIES: dict[str, type[LatticeTheory]] = {"custom": StatedAction}
 """Every family but φ⁴."""
 
 

@@ -29,6 +29,7 @@ class TheoryText(Spec):
     external_field: float | None = _as_in_the_theory("external_field")
     term: list[str] = Field(default_factory=list)
     """A further term c·φᵖ at each site, as p=c, such as 6=0.02. Give it once for each power."""
+    components: int | None = _as_in_the_theory("components")
     mass_squared: float | None = _as_in_the_theory("mass_squared")
     g: float | None = _as_in_the_theory("g")
     convention: Convention | None = _as_in_the_theory("convention")

@@ -11,9 +11,11 @@ from scorefield_service.store.tables import ACTIVE, JOBS
 
 
 def check_size(settings: Settings, theory: LatticeTheory, samples: int = 0) -> None:
-    if theory.volume > settings.max_sites:
+    if theory.field_size > settings.max_sites:
+        counted = f"sites, each counted {theory.site_size} times," if theory.has_vectors else "sites,"
         raise InputError(
-            f"the lattice has {theory.volume:,} sites, and the limit is {settings.max_sites:,} (SCOREFIELD_MAX_SITES)"
+            f"the lattice has {theory.field_size:,} {counted} and the limit is {settings.max_sites:,} "
+            "(SCOREFIELD_MAX_SITES)"
         )
     if samples > settings.max_samples:
         raise InputError(f"samples: {samples:,} is past the limit of {settings.max_samples:,} (SCOREFIELD_MAX_SAMPLES)")

@@ -90,7 +90,7 @@ class JobHost(Host):
         self._make_file(step, self._models, model_id := str(self._job.model_id))
         model = self._load_model(self._models.file(model_id))
         if not (entry := self._models.get(model_id)).ready:
-            is_quick = model.theory.volume <= _QUICK_PILOT_SITES and model.diffusion.default_weights == "flow"
+            is_quick = model.theory.field_size <= _QUICK_PILOT_SITES and model.diffusion.default_weights == "flow"
             if is_quick and not model.training.kappa:
                 # So that the first draws from it come at once.
                 model.step_control.choose(model.scheme(SampleSettings()), DEFAULT_SAMPLES, controlled=True)

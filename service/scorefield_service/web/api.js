@@ -3,6 +3,7 @@
 // A browser has six connections to a server for all its tabs together. So nothing here waits on the service for news:
 // the page asks again and again, and each answer comes at once.
 
+import { sizeOf } from "./theories.js";
 import { token } from "./token.js";
 
 const PATIENCE_MILLISECONDS = 30_000;
@@ -71,11 +72,11 @@ export async function poll(refresh, milliseconds) {
   }
 }
 
-/** Some configurations of an ensemble, each a Float32Array of its sites. */
+/** Some configurations of an ensemble, each a Float32Array of its numbers. */
 export async function fieldsOf(ensemble, offset, limit) {
   const path = `${pathOf("ensembles", ensemble.id)}/configurations?offset=${offset}&limit=${limit}`;
   const bytes = await request(path, "arrayBuffer");
-  const sites = ensemble.theory.shape.reduce((product, extent) => product * extent);
+  const sites = sizeOf(ensemble.theory);
   const start = 10 + new DataView(bytes).getUint16(8, true);
   const record = (bytes.byteLength - start) / limit;
   return Array.from({ length: limit }, (_, index) => new Float32Array(bytes, start + index * record, sites));

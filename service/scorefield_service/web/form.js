@@ -48,11 +48,11 @@ function addCouplings(form) {
 }
 
 /** A phone's decimal keypad may have no minus and has no letters, so a coupling that needs them gets the whole keyboard. */
-function inputFor({ field, symbol, label = symbol, hint, initial = "", signed, unbounded, indexed }) {
+function inputFor({ field, symbol, label = symbol, hint, initial = "", usual = "none", signed, unbounded, indexed }) {
   const input = element("input", {
     name: field,
     defaultValue: initial,
-    placeholder: initial ? "" : "none",
+    placeholder: initial ? "" : usual,
     inputMode: signed || unbounded ? "text" : "decimal",
     autocapitalize: "off",
     spellcheck: false,

@@ -10,6 +10,7 @@ const SCANNED = {
   abs_magnetization: "Magnetization ⟨|m|⟩",
   susceptibility: "Susceptibility V(⟨m²⟩ − ⟨m⟩²)",
   abs_susceptibility: "Susceptibility V(⟨m²⟩ − ⟨|m|⟩²)",
+  helicity_modulus: "Helicity modulus",
 };
 const NOT_REACHED = "The error that was asked for was not reached, within the limits on the work and on its precision.";
 const REMARKS = {
@@ -101,8 +102,9 @@ function curveCharts(sides) {
     twoPoints.push({ ...line, x: [...curves.two_point.keys()], values: curves.two_point });
   }
   if (!twoPoints.length) return [];
+  const m = sides[0].theory.components ? "|m|" : "m";
   return [
-    new Chart("Histogram of m", "m", histograms).card,
+    new Chart(`Histogram of ${m}`, m, histograms).card,
     new Chart("Two-point function at zero momentum", "distance", twoPoints).card,
   ];
 }
@@ -127,7 +129,8 @@ function crossingsOf({ crossings, z }) {
 
 function scanCharts({ [VARIED.field]: couplings, curves, crossings }) {
   const sizes = [...new Set(curves.map((curve) => curve.size))];
-  return Object.entries(SCANNED).map(([name, title]) => {
+  const scanned = Object.entries(SCANNED).filter(([name]) => name in curves[0].observables);
+  return scanned.map(([name, title]) => {
     const lines = curves.map(({ method, size, observables }) => ({
       label: `L = ${size}, ${samplerOf(method)}`,
       colour: COLOURS[sizes.indexOf(size)],

@@ -42,3 +42,15 @@ def test_a_job_that_names_no_theory_has_its_kind_for_a_title(page, link):
     page.route("**/v1/jobs/odd", lambda route: route.fulfill(json=job))
     page.goto(f"{link}#odd")
     expect(page.locator("#job h2")).to_have_text("odd")
+
+
+def test_vectors_have_their_own_pictures_and_histogram(page, link, service):
+    theory = {"shape": [4, 6], "kappa": 0.5, "lambda": "inf", "components": 3}
+    job = new_job(service, {"kind": "hmc", "theory": theory, "samples": 2000, "seed": 1})
+    page.goto(f"{link}#{job['id']}")
+    expect(page.locator("#job h2")).to_contain_text("4×6, κ = 0.5, λ = ∞, N = 3")
+    expect(card(page, "Observables")).to_contain_text("helicity_modulus")
+    expect(card(page, "Histogram of |m|")).to_contain_text("HMC")
+    pictures = card(page, "Configurations: HMC")
+    expect(pictures).to_contain_text("The hue is the angle of (φ¹, φ²), and the depth its length, up to 1.0.")
+    expect(pictures.locator("canvas")).to_have_count(4)

@@ -18,7 +18,7 @@ from scorefield.files.imports.layout import Layout, find_layout, is_one_configur
 from scorefield.files.imports.repeats import Prints, fingerprints
 from scorefield.files.imports.series import Series, gather, labels_of, natural_key, places_of
 from scorefield.files.imports.siblings import Siblings, choose_key, describe, listed, not_a_list
-from scorefield.files.imports.spins import are_bits, are_spins, as_spins, spin_fingerprints
+from scorefield.files.imports.spins import are_bits, are_spins, as_spins, check_unit_vectors, spin_fingerprints
 from scorefield.files.imports.weights import StoredWeights
 from scorefield.specs.settings import ImportSettings
 from scorefield.theories.base import LatticeTheory
@@ -62,7 +62,7 @@ class Reader:
 
     def read(self, path: Path, name: str, alone: bool, weights_may_be_a_file: bool) -> Run:
         """With `weights_may_be_a_file`, a key of the weights that the file lacks is left to the caller."""
-        settings, lattice = self._settings, self._theory.shape
+        settings, lattice = self._settings, self._theory.field_shape
         with self._opener.open(path, name, lattice) as stored:
             is_stream, arrays = _is_stream(stored, lattice), stored | gather(stored, lattice)
             array = arrays[key := choose_key(arrays, name, settings.key, self._theory, alone)]
@@ -96,10 +96,10 @@ class Reader:
     def _measure(self, array: Array, layout: Layout, name: str, scale: float) -> Run:
         theory, count, start = self._theory, layout.samples, 0
         if self._spool:
-            check_room(self._opener.scratch, 4 * theory.volume * count)
+            check_room(self._opener.scratch, 4 * theory.field_size * count)
         summary, unfilled, filler = np.zeros(count, summary_dtype(theory)), np.empty(count, bool), np.empty(count)
         prints = []
-        for part in layout.read(array, theory.shape, self._opener.scratch):
+        for part in layout.read(array, theory.field_shape, self._opener.scratch):
             rows = slice(start, start + len(part))
             values = part.astype(np.float64, order="C").reshape(len(part), -1)
             values = 2 * values - 1 if part.dtype == bool else values
@@ -111,7 +111,9 @@ class Reader:
                 row, site = np.argwhere(~sound)[0]
                 raise InputError(f"{name} holds the value {part[row].flat[site]} in configuration {start + row}")
             values = as_spins(values, unfilled[rows], name, start) if theory.is_discrete else values
-            fields = values.astype(np.float32).reshape(-1, *theory.shape)
+            fields = values.astype(np.float32).reshape(-1, *theory.field_shape)
+            if theory.is_constrained and theory.has_vectors:
+                check_unit_vectors(fields, unfilled[rows], name, start)
             summary[rows], start = summarise(theory, fields), rows.stop
             prints.append(spin_fingerprints(fields) if theory.is_discrete else fingerprints(fields))
             if self._spool:
@@ -121,6 +123,12 @@ class Reader:
 
 
 def _check_type(array: Array, theory: LatticeTheory, name: str) -> None:
+    fits = possible_layouts(array.shape, theory.field_shape) or is_one_configuration(array.shape, theory.field_shape)
+    if theory.has_vectors and not fits and possible_layouts(array.shape, theory.shape):
+        raise InputError(
+            f"{name} has the shape {array.shape}, and a configuration has {theory.field_shape}: save its components "
+            "along a last axis, an angle as (cos θ, sin θ), and a complex number as its two parts"
+        )
     if array.dtype.kind in ("biuf" if theory.is_discrete else "f"):
         return
     wanted = "spins are real numbers or booleans" if theory.is_discrete else "a field is real floating point"

@@ -36,7 +36,7 @@ def choose_key(arrays: dict[str, Array], name: str, key: str | None, theory: Lat
 
     A key may name a group to look in. Unless the file is `alone`, a single configuration fits too.
     """
-    wanted, found, lattice = (key or "").strip("/"), listed(arrays), theory.shape
+    wanted, found, lattice = (key or "").strip("/"), listed(arrays), theory.field_shape
     if wanted in arrays and arrays[wanted].shape:
         return wanted
     if not found:

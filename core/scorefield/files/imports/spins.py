@@ -1,4 +1,4 @@
-"""What differs in reading a discrete field: the values that it may have, and configurations that recur by chance."""
+"""What differs in reading spins: the values that they may have, and configurations that recur by chance."""
 
 import math
 from functools import reduce
@@ -11,6 +11,8 @@ from scorefield.errors import InputError
 from scorefield.theories.base import LatticeTheory
 
 _ROUNDING = 1e-6
+_ROUNDED_LENGTH = 1e-3
+"""What half precision, or a text with four digits, leaves in the length of a unit vector."""
 _FREQUENCIES = (3, 7, 17)
 _MARGIN = 14
 """In ln p. Half of it is for a configuration's rotations and mirror images, and half makes a recurrence unlikely."""
@@ -40,6 +42,17 @@ def as_spins(rows: Floats, unfilled: NDArray[np.bool_], name: str, start: int) -
             "check λ, and that the array is the right one and of a signed type"
         )
     return np.sign(rows)
+
+
+def check_unit_vectors(fields: NDArray[np.float32], unfilled: NDArray[np.bool_], name: str, start: int) -> None:
+    """For fields (n, *shape, N), of which the first is configuration `start` of the file called `name`."""
+    lengths = np.linalg.norm(fields, axis=-1).reshape(len(fields), -1)
+    if (strange := np.argwhere((np.abs(lengths - 1) > _ROUNDED_LENGTH) & ~unfilled[:, None])).size:
+        row, site = strange[0]
+        raise InputError(
+            f"{name} holds a vector of length {lengths[row, site]:.7g} in configuration {start + row}, and spins have "
+            "the length 1: check λ, and that the components lie along the last axis"
+        )
 
 
 def spin_fingerprints(spins: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -38,7 +38,7 @@ class Hmc:
     """
 
     def __init__(self, settings: HmcSettings, device: torch.device, bytes_per_site: int = _BYTES_PER_SITE) -> None:
-        self._settings, self.action, volume = settings, action_of(settings.theory, device), settings.theory.volume
+        self._settings, self.action, volume = settings, action_of(settings.theory, device), settings.theory.field_size
         # Runs that differ in any setting must share no noise, or their results would be correlated.
         seed = derive_seed(settings.seed, settings.model_dump_json())
         self.generator = seeded_generator(seed, "hmc", device)

@@ -35,9 +35,9 @@ def initial_transition(action: Action, plain: bool) -> Transition:
     """Textbook HMC, or Fourier acceleration with the action's stiffness as the mass.
 
     That mass gives every mode of the best Gaussian unit frequency, so a length of π/2 decorrelates them all. A
-    discrete field has no trajectories, and so nothing to tune.
+    constrained field has no trajectories, and so nothing to tune.
     """
-    if action.theory.is_discrete:
+    if action.theory.is_constrained:
         mass = torch.ones(action.lattice.shape, device=action.lattice.device)
         return Transition(action, OMELYAN, mass, step_size=0.0, length=0.0, clusters=True)
     if plain:
@@ -85,7 +85,7 @@ class Warmup:
         window.mode_squares += chains.modes.square().mean(0)
         window.gradient_squares += chains.gradient.square().mean(0)
         lattice, mirror = self.transition.action.lattice, self.transition.action.theory.mirror
-        window.zero_modes.append((lattice.zero_mode(chains.modes) - mirror * math.sqrt(lattice.volume)).abs())
+        window.zero_modes.append((lattice.zero_modes(chains.modes) - mirror * math.sqrt(lattice.volume)).norm(dim=1))
         window.actions.append(chains.action)
         if len(window.actions) == window.length:
             self._close_window()
@@ -134,7 +134,7 @@ class Warmup:
         series = [
             list(torch.stack(values, 1).double().numpy(force=True)) for values in (window.zero_modes, window.actions)
         ]
-        if self.transition.action.theory.is_discrete:  # where all chains may rightly rest in one state
+        if self.transition.action.theory.is_constrained:  # where all chains may rightly rest in one state
             series = [chains for chains in series if np.ptp(chains) > _ROUNDING * np.abs(chains).max()]
         self.autocorrelation_time = max(map(autocorrelation_time, series), default=0.5)
         self.converged = (
@@ -160,9 +160,7 @@ class Warmup:
     def _still_falling(self, window: Window) -> bool:
         """Whether a chain's action has dropped by far more than its fluctuations, which are about √V."""
         drop = float((window.actions[0] - window.actions[-1]).max())
-        return (
-            drop > 10 * math.sqrt(self.transition.action.lattice.volume) and self.trajectories < MAX_TRAJECTORIES / 10
-        )
+        return drop > 10 * math.sqrt(self.transition.action.lattice.size) and self.trajectories < MAX_TRAJECTORIES / 10
 
     def _estimate_mass(self, window: Window) -> Tensor:
         """√(⟨(∂S/∂φ_k)²⟩/⟨φ_k²⟩) over each shell, which is 1/G_k for a Gaussian even from a few draws.
