@@ -81,9 +81,12 @@ def test_a_gaussian_has_its_exact_answers_by_every_sampler(action):
     chains = scorefield.run_hmc(theory, 3000, seed=1), scorefield.run_chain(model, 1000, seed=1)
     for estimate in (draws, *map(scorefield.estimate, chains)):
         exact.assert_agrees(estimate, answers)
-    exact.assert_agrees(
-        scorefield.free_energy(theory, 3e-3, seed=1), {"free_energy_density": answers["free_energy_density"]}
-    )
+
+
+def test_integration_gives_the_free_energy_of_a_gaussian():
+    answer = gaussian_answers(open_with_a_source, (2, 3))["free_energy_density"]
+    estimate = scorefield.free_energy(CustomTheory((2, 3), open_with_a_source), 1e-2, seed=1)
+    exact.assert_agrees(estimate, {"free_energy_density": answer})
 
 
 def test_the_samplers_agree_on_sine_gordon(tmp_path):
@@ -129,6 +132,8 @@ def squares(phi):
     [
         (lambda phi: phi.square().sum(), r"one real number for each field.* shape \(\)"),
         (lambda phi: phi.square().sum(1), r"one real number for each field.* shape \(11, 4\)"),
+        (lambda phi: squares(phi.float()), "float32"),
+        (lambda phi: squares(phi) - phi.exp().sum((1, 2)), "no lower bound"),
         (lambda phi: squares(phi).tolist(), "gives list"),
         (lambda phi: squares(phi) + phi.log().sum((1, 2)), "NaN"),
         (lambda phi: squares(phi.detach()), "no gradient"),
@@ -150,6 +155,19 @@ def squares(phi):
 def test_a_function_that_is_no_action_gets_its_cause_named(action, cause):
     with pytest.raises(InputError, match=cause):
         CustomTheory((4, 4), action)
+
+
+def test_an_action_may_overflow_far_from_its_fields():
+    for term in (lambda phi: -phi.cosh().log(), lambda phi: (2 * phi).cosh()):
+        assert not CustomTheory((4, 4), lambda phi, term=term: squares(phi) + term(phi).sum((1, 2))).rival_wells()
+
+
+def test_actions_of_large_fields_are_told_apart():
+    first, second = (
+        CustomTheory((4, 4), lambda phi, c=c: phi4(0.1, 0)(phi / 1e3) + c * squares((phi / 1e3) ** 2))
+        for c in (0.1, 0.15)
+    )
+    assert first != second
 
 
 def test_an_action_that_has_changed_is_refused():

@@ -1,5 +1,7 @@
 """What people who research samplers use: a model with gradients, and a Proposal of their own."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -35,7 +37,7 @@ class White(scorefield.Proposal):
 )
 def test_a_module_has_the_models_density_and_its_gradients(make):
     model = scorefield.train(theory := make(), updates=60, variable="field", seed=1)
-    module, before = model.as_module(), model.fingerprint
+    module, before = copy.deepcopy(model.as_module()), model.fingerprint
     fields, log_q = module.rsample(6, torch.Generator().manual_seed(1))
     np.testing.assert_allclose(log_q.detach(), model.log_density(fields.detach().numpy()), atol=5e-3)
 
@@ -82,6 +84,19 @@ def test_a_proposal_that_misses_a_vacuum_fails_the_comparison():
 
     found = scorefield.compare_with_hmc(Positive(FREE), 3000, seed=1)
     assert (found.reliable, found.ess_from_hmc) == (False, 0)
+
+
+@pytest.mark.parametrize("components", [1, 2])
+def test_a_proposal_that_has_collapsed_is_refused_without_hmc(components):
+    class Collapsed(White):
+        def sample(self, count, generator):
+            fields, log_q = super().sample(count, generator)
+            signs = fields.reshape(count, 4, -1)[..., -1].sum(1).sign()
+            return (fields.movedim(0, -1) * signs).movedim(-1, 0), log_q + np.log(2)
+
+    theory = FREE.model_copy(update={"components": components})
+    assert scorefield.estimate(scorefield.sample(White(theory), 3000, seed=1)).reliable
+    assert "favour one side" in scorefield.estimate(scorefield.sample(Collapsed(theory), 3000, seed=1)).problems[0]
 
 
 def test_draws_of_a_proposal_that_has_changed_are_not_resumed(tmp_path):

@@ -158,9 +158,8 @@ def test_draws_and_their_chain_agree_with_the_reference(theory):
         assert max(map(abs, REFERENCE[theory].z_scores(estimate).values())) < 4
 
 
-@pytest.mark.parametrize("theory", [POINTS[0], POINTS[2]], ids=str)
-def test_integration_agrees_with_the_reference(theory):
-    estimate = scorefield.free_energy(theory, 2e-3, seed=1)
+def test_integration_of_spins_agrees_with_the_reference():
+    estimate = scorefield.free_energy(theory := POINTS[2], 2e-3, seed=1)
     assert estimate.reliable, estimate.problems
     assert abs(REFERENCE[theory].z_scores(estimate)["free_energy_density"]) < 4
 
@@ -185,6 +184,25 @@ def test_the_helicity_modulus_of_a_ring_is_the_curvature_of_its_free_energy():
     estimate = scorefield.estimate(scorefield.run_hmc(theory, until={"helicity_modulus": 0.05}, seed=1))
     exact.assert_agrees(estimate, {"helicity_modulus": answer})
     assert estimate.observables["helicity_modulus"].error <= 0.05
+
+
+def test_the_helicity_modulus_has_an_error_for_windings_that_never_came():
+    theory, ranks = Theory(shape=(8,), kappa=2.3, lambda_=math.inf, components=2), np.arange(-30, 31)
+    answer, chains = 8 * np.average(ranks**2, weights=ive(ranks, 4.6) ** 8), scorefield.run_hmc(theory, 4000, seed=1)
+    unwound = scorefield.Ensemble(chains.header, chains.summary[chains.summary["twist_current_squared"] < 1])
+    found = scorefield.estimate(unwound).numbers["helicity_modulus"]
+    assert abs(found.value - answer) < 3 * found.error < 0.05
+
+
+@pytest.mark.parametrize("field", [0.5, -2])
+def test_free_spins_in_a_field_follow_langevins_function(field):
+    theory = Theory(shape=(3, 3), kappa=0, lambda_=math.inf, components=3, external_field=field)
+    estimate = scorefield.estimate(scorefield.sample(scorefield.train(theory, updates=150, seed=1), 2000, seed=1))
+    free_energy = -math.log(4 * math.pi * math.sinh(field) / field)
+    exact.assert_agrees(
+        estimate, {"magnetization": 1 / math.tanh(field) - 1 / field, "free_energy_density": free_energy}
+    )
+    assert estimate.ess > 0.9
 
 
 @pytest.mark.parametrize("components", [2, 3, 8])

@@ -58,6 +58,8 @@ class _Splitting(NamedTuple):
     def of(cls, theory: Theory) -> "_Splitting":
         hopping, mirror = 2 * theory.kappa * theory.dimensions, theory.mirror
         diagonal = 4 * max(theory.kappa, _SMALLEST_KAPPA) * theory.dimensions * (1 + _SLACK)
+        if theory.has_vectors:  # or else the external field would be many times the noise of y
+            diagonal = max(diagonal, abs(theory.external_field))
         uniform = (as_polynomial(theory.site_terms) - Polynomial([0, 0, hopping]))(Polynomial([mirror, 1]))
         uniform = uniform if theory.is_constrained else without_negligible_terms(uniform)
         largest, energy = diagonal + 2 * hopping, uniform + Polynomial([0, 0, hopping + diagonal / 2])

@@ -11,7 +11,7 @@ from scorefield.analysis.observables import curves
 from scorefield.analysis.of_chains import check_chains
 from scorefield.analysis.of_draws import BETTER_MODEL, check_draws, check_weights, free_energy_density, missed_share
 from scorefield.analysis.reweighting import Reweighting, reweighted
-from scorefield.analysis.symmetry import is_lopsided, with_both_vacua
+from scorefield.analysis.symmetry import check_balance, is_lopsided, with_both_vacua
 from scorefield.analysis.weights import effective_share, effective_share_from_target
 from scorefield.ensemble import INDEPENDENT, Ensemble, Floats
 from scorefield.files.atomic import FilePath
@@ -93,6 +93,8 @@ def check_ensemble(ensemble: Ensemble) -> Checks:
         )
     if checks.effective_samples:
         check_identities(checks, ensemble)
+        if ensemble.header.method == "proposal":
+            check_balance(checks, ensemble)
     return checks
 
 

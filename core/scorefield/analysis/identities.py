@@ -52,7 +52,7 @@ def normal_score(deviation: "Obs", window_factor: int) -> float:
     deviation.gamma_method(S=window_factor)
     deltas, t = np.concatenate(list(deviation.deltas.values())), deviation.value / deviation.dvalue
     memory = 1.5 - 0.5 / (2 * max(deviation.e_tauint.values())) ** 2  # exact for the square of a Gaussian AR(1) series
-    skewness = memory * np.mean(deltas**3) / deltas.var() ** 2 * deviation.dvalue
+    skewness = memory * np.mean((deltas / deltas.std()) ** 3) * deviation.dvalue / deltas.std()
     t = t * math.exp(math.asinh(2 * skewness * t / 3) / 2) + skewness / 6
     freedom = (deviation.dvalue / deviation.ddvalue) ** 2 / 2
     return math.copysign(math.sqrt((freedom - 0.5) * math.log1p(t * t / freedom)), t)

@@ -28,13 +28,23 @@ def observables(mean: Averages) -> dict[str, "Obs"]:
     where the lattice has an edge or another feature.
     """
     with np.errstate(all="ignore"):
-        found = mean.theory.observables(mean.expectation)
+        found = mean.theory.observables(mean.expectation) | own_observables(mean)
         excess = found["susceptibility"] / mean(mean.summary["lowest_mode"]) - 1
         if (
             mean.theory.is_homogeneous
             and (measured := mean.measured(excess)).value > _ERRORS_ABOVE_ZERO * measured.error
         ):
             found["correlation_length"] = excess.sqrt() / (2 * math.sin(math.pi / max(mean.theory.shape)))
+    return found
+
+
+def own_observables(mean: Averages) -> dict[str, "Obs"]:
+    """Those that not every theory has, with errors that cover the rare configurations that never came."""
+    found = mean.theory.measure_own_observables(mean.expectation)
+    for name, each in found.items():
+        if error := mean.measured(each).error:
+            unseen = mean.theory.unseen_error(name, each.value, mean.summary, mean.weights)
+            found[name] = each.value + (each - each.value) * math.hypot(1, unseen / error)
     return found
 
 

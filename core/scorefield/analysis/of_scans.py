@@ -9,6 +9,7 @@ from scipy.interpolate import CubicSpline
 
 from scorefield.analysis.checks import LARGEST_Z
 from scorefield.analysis.estimates import check_ensemble, check_weighted, z_score
+from scorefield.analysis.observables import own_observables
 from scorefield.analysis.reweighting import LEAST_OVERLAP, Reweighting, reweighted
 from scorefield.ensemble import Ensemble, Floats
 from scorefield.specs.records import METHOD_NAMES, Sampler
@@ -50,8 +51,7 @@ class ScanAnalysis:
                 continue
             mean = check_weighted(checks := sampling.copy(), reweighted(ensemble, kappa), is_reweighted=True)
             if not checks.problems:
-                theory, expectation = mean.theory, mean.expectation
-                scanned = theory.order_parameters(expectation) | theory.measure_own_observables(expectation)
+                scanned = mean.theory.order_parameters(mean.expectation) | own_observables(mean)
                 values = {name: mean.measured(each) for name, each in scanned.items()}
                 found.append((effective * (overlap - LEAST_OVERLAP), values))
 

@@ -1,15 +1,19 @@
-"""The balance between the two vacua, for other people's ensembles that do not show it."""
+"""The balance between the two vacua, for other people's ensembles and samplers that do not show it."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from scorefield.analysis.averages import Averages
 from scorefield.analysis.chains import SHORTEST_SERIES
-from scorefield.analysis.checks import LARGEST_Z
+from scorefield.analysis.checks import LARGEST_Z, Checks
 from scorefield.analysis.of_chains import LENGTH_IN_TAU
 from scorefield.analysis.weights import relative_weights
 from scorefield.ensemble import Ensemble
+
+if TYPE_CHECKING:
+    from pyerrors import Obs
 
 
 def with_both_vacua(ensemble: Ensemble) -> Ensemble:
@@ -40,10 +44,26 @@ def is_lopsided(ensemble: Ensemble) -> bool:
     mean = Averages.of(ensemble)
     if (shortest := min(map(len, mean.replicas))) < SHORTEST_SERIES:
         return False
-    shares = mean.image_shares if mean.images else 0.5
-    if not (
-        measured := mean.measured(flux := mean(shares * (mean.summary["magnetization"] - mean.theory.mirror)))
-    ).error:
+    if not (measured := mean.measured(flux := _flux(mean))).error:
         return False
     is_slow = not mean.independent and shortest < LENGTH_IN_TAU * max(flux.e_tauint.values())
     return is_slow or abs(measured.value) > LARGEST_Z * measured.error
+
+
+def check_balance(checks: Checks, ensemble: Ensemble) -> None:
+    """A user's sampler may have collapsed onto one vacuum, which no other check sees, and which shifts ln Z."""
+    mean = Averages.of(ensemble)
+    balances = map(
+        mean.measured, [_flux(mean), *(mean(mean.summary[each]) for each in mean.theory.balanced_measurements)]
+    )
+    if (z := max((abs(each.value) / each.error for each in balances if each.error), default=0)) > LARGEST_Z:
+        checks.problems.append(
+            f"The draws favour one side or direction of m by {z:.1f}σ, so they miss part of the theory: give the "
+            "sampler the symmetry of the action, or run a Markov chain from it."
+        )
+
+
+def _flux(mean: Averages) -> "Obs":
+    """How far reflections would move m. In equilibrium that is 0."""
+    shares = mean.image_shares if mean.images else 0.5
+    return mean(shares * (mean.summary["magnetization"] - mean.theory.mirror))

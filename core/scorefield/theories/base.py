@@ -180,6 +180,11 @@ class LatticeTheory(Spec):
         """The c whose reflection φ → 2c − φ is nearest to a symmetry. It must not depend on `coupling`."""
         return 0.0
 
+    @property
+    def balanced_measurements(self) -> tuple[str, ...]:
+        """Those beside `magnetization` whose mean is 0 by symmetry."""
+        return ()
+
     def reflected(self, summary: Columns) -> Columns:
         """What the observables need of each configuration's mirror image, in a theory that is not symmetric."""
         shift = 2 * (self.mirror - summary["magnetization"])
@@ -266,6 +271,10 @@ class LatticeTheory(Spec):
     def measure_own_observables(self, mean: Expectation) -> dict[str, "Obs"]:
         return {}
 
+    def unseen_error(self, name: str, value: float, summary: Columns, weights: Array) -> float:
+        """What rare configurations, of which these have too few, could add to one of the `own_observables`."""
+        return 0.0
+
     def order_parameters(self, mean: Expectation) -> dict[str, "Obs"]:
         """The functions of m that show a transition. The susceptibility is V(⟨m²⟩ − ⟨m⟩²); symmetry sets ⟨m⟩ = 0."""
         absolute = mean(lambda each: abs(self.mean_field(each)))
@@ -280,13 +289,12 @@ class LatticeTheory(Spec):
         }
 
     def observables(self, mean: Expectation) -> dict[str, "Obs"]:
-        """The numbers that every estimate gives. Analysis adds the correlation length and the free energy."""
+        """The numbers that every estimate gives. Analysis adds the others."""
         others = [name for name in ("action_density", "phi_squared") if name not in self.constants]
         return {
             "magnetization": mean(self.expected_magnetization),
             **self.order_parameters(mean),
             **{name: mean(itemgetter(name)) for name in others},
-            **self.measure_own_observables(mean),
         }
 
     # Other values of the coupling

@@ -260,6 +260,10 @@ class Theory(LatticeTheory):
     def reflected(self, summary: Columns) -> Columns:
         return super().reflected(summary) | {name: summary[name] for name in ["abs_magnetization"] * self.has_vectors}
 
+    @property
+    def balanced_measurements(self) -> tuple[str, ...]:
+        return ("transverse_magnetization",) * self.has_vectors
+
     def mean_field(self, summary: Columns) -> Array:
         return summary["abs_magnetization" if self.has_vectors else "magnetization"]
 
@@ -273,7 +277,11 @@ class Theory(LatticeTheory):
     @property
     def measurements(self) -> tuple[str, ...]:
         usual = ("magnetization", "action_density", "phi_squared", "hopping", "virial", "zero_mode_virial")
-        of_vectors = ("abs_magnetization", *vectors.TWIST_MEASUREMENTS * self.is_symmetric) * self.has_vectors
+        of_vectors = (
+            "abs_magnetization",
+            *self.balanced_measurements,
+            *vectors.TWIST_MEASUREMENTS * self.is_symmetric,
+        ) * self.has_vectors
         return (*usual, "lowest_mode", *["reflection_cost"] * (not self.is_symmetric), *of_vectors)
 
     @property
@@ -297,6 +305,9 @@ class Theory(LatticeTheory):
         hopping, current = vectors.TWIST_MEASUREMENTS
         beta = 2 * self.kappa
         return {name: beta * mean(lambda each: each[hopping] - beta * each[current]) for name in self.own_observables}
+
+    def unseen_error(self, name: str, value: float, summary: Columns, weights: Array) -> float:
+        return vectors.unseen_windings(self, value, summary["twist_current_squared"], weights)
 
     def measure(self, fields: Array, library: ModuleType) -> dict[str, Array]:
         found = vectors.measure(self, fields, library) if self.has_vectors else self._measure_scalars(fields, library)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from scorefield.theories.phi4 import Theory
 
 TWIST_MEASUREMENTS = ("twist_hopping", "twist_current_squared")
+_FEWEST_WOUND = 30
 SPHERE_IDENTITIES = {
     "virial": Identity("The sphere's 1 + ⟨n_x·R_x⟩"),
     "zero_mode_virial": Identity("The sphere's 1 + ⟨Σ_x m_x·R_x⟩"),
@@ -67,6 +68,7 @@ def measure(theory: "Theory", fields: Array, library: ModuleType) -> dict[str, A
     found = {
         "magnetization": mean[:, 0],
         "abs_magnetization": _dot(mean, mean)[:, 0] ** 0.5,
+        "transverse_magnetization": sum(mean[:, each] / (1 + each) ** 0.5 for each in range(1, count)),
         "action_density": potential - 2 * theory.kappa * hopping - theory.external_field * mean[:, 0],
         "phi_squared": squares.mean(1),
         "hopping": hopping,
@@ -81,6 +83,21 @@ def measure(theory: "Theory", fields: Array, library: ModuleType) -> dict[str, A
     currents = sum(((links[axis] - links[axis].swapaxes(1, 2)) ** 2).sum((1, 2)) for axis in longest)
     twist = sum(along[axis] for axis in longest) * 2 / count, volume * currents / (count * (count - 1))
     return found | {name: each / len(longest) for name, each in zip(TWIST_MEASUREMENTS, twist, strict=True)}
+
+
+def unseen_windings(theory: "Theory", modulus: float, currents_squared: Array, weights: Array) -> float:
+    """The error of a helicity modulus Υ of two components, where too few configurations wind around the lattice.
+
+    A share 2·exp(−2π²ΥV/L²) of them should, and each of those takes (2πΥ)²V/L² from Υ.
+    """
+    aspect = theory.volume / max(theory.shape) ** 2
+    jump = (2 * math.pi * modulus) ** 2 * aspect
+    is_wound = (2 * theory.kappa) ** 2 * currents_squared > jump / (4 * len(theory.measured_axes))
+    if theory.components > 2 or modulus <= 0 or is_wound.sum() >= _FEWEST_WOUND:
+        return 0.0
+    share, seen = 2 * math.exp(-2 * math.pi**2 * modulus * aspect), float(weights[is_wound].sum() / weights.sum())
+    scatter = math.sqrt(share * float((weights**2).sum())) / float(weights.sum())
+    return jump * max(min(share, scatter), share - seen)
 
 
 def log_sphere_area(components: int) -> float:

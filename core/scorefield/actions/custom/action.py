@@ -1,8 +1,8 @@
 """The Action of a user's function, and the variable in which its quadratic part has the symmetries of the lattice."""
 
 import math
-from functools import cached_property, lru_cache, partial
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -35,8 +35,8 @@ class _Gaussians:
     """What the actions of one theory share on any device."""
 
     def __init__(self, theory: StatedAction) -> None:
-        action, gradient = (partial(each, library=torch) for each in (theory.action, theory.gradient))
-        self._theory, self.landscape = theory, Landscape(action, gradient, theory.shape, theory.survey.vacuum)
+        self._theory = theory
+        self.landscape = Landscape(self._action, self._gradient, theory.shape, theory.survey.vacuum)
         with threads_for(1):
             self.at_vacuum = self.landscape.fit(theory.survey.vacuum, moves=theory.strength != 1)
             self.at_mirror = self.landscape.fit(theory.mirror, moves=False)
@@ -64,6 +64,12 @@ class _Gaussians:
             return found
 
         return _Map(power(-0.5), power(0.5), -power(-1) @ (widths * forces) * (not self._theory.is_symmetric))
+
+    def _action(self, fields: Tensor) -> Tensor:
+        return cast(Tensor, self._theory.action(fields, torch))
+
+    def _gradient(self, fields: Tensor) -> Tensor:
+        return cast(Tensor, self._theory.gradient(fields, torch))
 
 
 _gaussians_of = lru_cache(_KEPT)(_Gaussians)

@@ -14,10 +14,13 @@ from scorefield.theories.custom import ROUNDING, Code
 
 _PROBES = ((0, 0.01), (0, 0.1), (0, 0.5), (0, 1), (0, 3), (0.5, 0.5), (-1, 0.2), (2, 1), (-3, 1), (5, 0.1), (-5, 0.1))
 """The mean and the width of each fixed field. Files hold the action there, so these never change."""
+_EXTREME_PROBES = ((0, 1e-4), (0, 1e2), (1e3, 1e3), (0, 1e4), (0, 1e6))
+"""They follow those, for fields of another scale. An action may overflow there, which counts as 0."""
 _SITES_AT_ONCE = 2**20
 _NUDGE, _WRONG_SLOPE = 1e-4, 1e-2
-_NEAR, _FAR = np.geomspace(0.1, 100, 24), (1e3, 1e4, 1e6)
-_DESCENT = 100
+_SIZES, _GROWTH = np.geomspace(0.1, 1e6, 50), 30
+"""Along a ray, S must be clearly larger at the last size than at any that is so many times smaller."""
+_DESCENT, _SIZE_OF_DESCENT = 100, 1e3
 
 
 class TorchCode(Code):
@@ -45,20 +48,21 @@ class TorchCode(Code):
         return found
 
     def probes(self) -> tuple[float, ...]:
-        return tuple(self.action(self.fixed_fields()).tolist())
+        return tuple(self._finite(self.fixed_fields()).tolist())
 
     def fixed_fields(self) -> Tensor:
         """NumPy promises that `RandomState` never changes its numbers."""
-        noise = np.random.RandomState(0).standard_normal((len(_PROBES), *self.shape))
-        return torch.tensor(np.stack([mean + width * each for (mean, width), each in zip(_PROBES, noise, strict=True)]))
+        probes = _PROBES + _EXTREME_PROBES
+        noise = np.random.RandomState(0).standard_normal((len(probes), *self.shape))
+        return torch.tensor(np.stack([mean + width * each for (mean, width), each in zip(probes, noise, strict=True)]))
 
     def is_unchanged_by(self, change: Callable[[Tensor], Tensor]) -> bool:
         fields = self.fixed_fields()
-        return self._agree(self.action(change(fields).contiguous()), self.action(fields))
+        return self._agree(self._finite(change(fields)), self._finite(fields))
 
     def check(self) -> None:
         """Raise an `InputError` that says why this is no action, if it is none."""
-        actions = self.action(fields := self.fixed_fields())
+        actions = self.action(fields := self.fixed_fields()[: len(_PROBES)])
         for values, what in ((actions, "the action"), (gradients := self.gradient(fields), "the action's gradient")):
             if not (is_finite := values.reshape(len(fields), -1).isfinite().all(1)).all():
                 mean, width = _PROBES[int(is_finite.int().argmin())]
@@ -97,7 +101,15 @@ class TorchCode(Code):
                 f"the action must give one real number for each field, as a tensor of shape ({len(fields)},) for "
                 f"fields of shape {tuple(fields.shape)}, and gives {found}"
             )
-        return actions.double()
+        if actions.dtype != torch.float64:
+            raise InputError(
+                f"the action gives {actions.dtype}, whose rounding hides its symmetries: keep the float64 of the "
+                "fields, and give any module of your own `.double()`"
+            )
+        return actions
+
+    def _finite(self, fields: Tensor) -> Tensor:
+        return self.action(fields).nan_to_num(0, 0, 0)
 
     def _agree(self, first: Tensor, second: Tensor, share: float = ROUNDING) -> bool:
         return torch.allclose(first, second, rtol=share, atol=share * self.volume)
@@ -125,11 +137,12 @@ class TorchCode(Code):
         rays |= {"one site": (places.sum(0) == 0).astype(float), "random fields": self.fixed_fields()[3].numpy()}
         for name, ray in (rays | {"some fields": self._descended()}).items():
             for sign in (1, -1):
-                sizes = torch.tensor([*_NEAR, *_FAR]).view(-1, *[1] * len(self.shape))
-                near, far = self.action(sign * sizes * torch.from_numpy(ray)).split([len(_NEAR), len(_FAR)])
-                near, far = near[near.isfinite()], far[~far.isnan()]
-                if len(near) and len(far) and far[-1] < near.max() + 0.1 * self.volume:
-                    falls = far[-1] < near.min() - self.volume
+                sizes = torch.from_numpy(_SIZES).view(-1, *[1] * len(self.shape))
+                actions = self.action(sign * sizes * torch.from_numpy(ray)).numpy()
+                known = np.flatnonzero(actions > -np.inf)  # a NaN or −∞ may come from an overflow on the way
+                near = actions[known[_SIZES[known] <= _SIZES[known].max(initial=0) / _GROWTH]]
+                if len(near) and (last := actions[known[-1]]) < near.max() + 0.1 * self.volume:
+                    falls = last < near.min() - self.volume
                     cause = "has no lower bound: it falls for ever" if falls else "has no finite Z: it does not grow"
                     raise InputError(f"the action {cause} with the size of {name}. Add a mass or a higher even power")
 
@@ -139,8 +152,8 @@ class TorchCode(Code):
 
         def on_the_sphere(flat: np.ndarray) -> tuple[float, np.ndarray]:
             unit = flat / (length := np.linalg.norm(flat))
-            field = _FAR[0] * unit.reshape(1, *self.shape)
-            action, slope = float(self.action(field)[0]), _FAR[0] * self.gradient(field).ravel()
+            field = _SIZE_OF_DESCENT * unit.reshape(1, *self.shape)
+            action, slope = float(self.action(field)[0]), _SIZE_OF_DESCENT * self.gradient(field).ravel()
             if not math.isfinite(action * (slope @ slope)):
                 return 0.0, np.zeros_like(flat)
             return math.asinh(action), (slope - unit * (slope @ unit)) / (length * math.hypot(1, action))

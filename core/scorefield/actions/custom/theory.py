@@ -88,7 +88,7 @@ def _survey(code: TorchCode, longest_axes: tuple[int, ...]) -> Survey:
 def _uniform_minima(code: TorchCode, is_even: bool) -> list[float]:
     """The lowest local minima of S among uniform fields, the least first. Of an even action, those from 0 on."""
     fields = torch.from_numpy(_UNIFORM_FIELDS).view(-1, *[1] * len(code.shape)).expand(-1, *code.shape)
-    actions = np.nan_to_num(code.action(fields).numpy(), nan=np.inf)
+    actions = np.nan_to_num(code.action(fields).numpy(), nan=np.inf, posinf=np.inf, neginf=np.inf)
     is_least = (actions < np.r_[np.inf, actions[:-1]]) & (actions <= np.r_[actions[1:], np.inf])
     places = np.flatnonzero(is_least)
     minima = _UNIFORM_FIELDS[places[actions[places].argsort(kind="stable")]].round(12)
