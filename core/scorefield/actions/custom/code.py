@@ -109,7 +109,7 @@ class TorchCode(Code):
         return actions
 
     def _finite(self, fields: Tensor) -> Tensor:
-        return self.action(fields).nan_to_num(0, 0, 0)
+        return torch.nan_to_num(self.action(fields), 0, 0, 0)
 
     def _agree(self, first: Tensor, second: Tensor, share: float = ROUNDING) -> bool:
         return torch.allclose(first, second, rtol=share, atol=share * self.volume)
