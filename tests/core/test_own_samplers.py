@@ -112,7 +112,8 @@ def test_draws_of_a_proposal_that_has_changed_are_not_resumed(tmp_path):
     [
         ({"sample": lambda _, count, __: torch.zeros(count, 4)}, InputError, "as a pair"),
         ({"sample": lambda _, count, __: (torch.zeros(count, 2, 2), torch.zeros(count))}, InputError, "shape"),
-        ({"sample": lambda _, count, __: (torch.zeros(count, 4), torch.zeros(count) / 0)}, NumericalError, "finite"),
+        ({"sample": lambda _, count, __: (torch.randn(count, 4), torch.zeros(count) / 0)}, NumericalError, "finite"),
+        ({"sample": lambda own, count, _: White.sample(own, count, torch.Generator())}, InputError, "repeats"),
         ({"log_density": scorefield.Proposal.log_density}, InputError, "a log_density"),
         ({"log_density": lambda _, fields: -fields.square().sum(1)}, InputError, "differ in ln q"),
     ],

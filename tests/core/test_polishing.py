@@ -72,7 +72,7 @@ def test_two_humps_become_a_prior_of_the_same_law(centre, width):
         ZeroModePrior(CPU),
     )
     prior.become(humps)
-    quantiles, points = torch.linspace(0.5, 4, 8, dtype=torch.float64), normal(9).requires_grad_()
+    quantiles, points = torch.linspace(0.5, 4, 8, dtype=torch.float64), normal(9, 1).requires_grad_()
     law = torch.distributions.Normal(humps.centre, humps.log_width.exp())
     below = (law.cdf(prior(quantiles)[0]) + 1 - law.cdf(-prior(quantiles)[0])) / 2
     torch.testing.assert_close(torch.special.ndtri(below), quantiles, atol=1e-3, rtol=0)

@@ -20,7 +20,7 @@ _FEWEST_SPARE = 16
 def angular_rule(strengths: Tensor, components: int) -> tuple[Tensor, Tensor]:
     """For x ≥ 0 (...), values of cos θ and the ln of their shares in ⟨e^(x cos θ)⟩ over the sphere, each (..., n)."""
     if components == 1:
-        cosines = 1 - 2 * torch.arange(2).to(strengths).expand(*strengths.shape, 2)
+        cosines = 1 - 2 * torch.arange(2, device=strengths.device).to(strengths.dtype).expand(*strengths.shape, 2)
         return cosines, strengths[..., None] * cosines - math.log(2)
     places, weights = _legendre(strengths.device)
     widest = 2 * (_NEGLIGIBLE / 2 / strengths.detach()[..., None]).clamp(max=1).sqrt().asin()

@@ -59,10 +59,13 @@ class Proposal:
     @cached_property
     def fingerprint(self) -> str:
         """Tells this distribution from any other, so that two proposals share neither noise nor checkpoints."""
-        fields, _ = self._checked_sample(_NAMING_DRAWS, seeded_generator(0, "name", self.device))
-        return hashlib.sha256(self.theory.model_dump_json().encode() + fields.numpy(force=True).tobytes()).hexdigest()[
-            :16
-        ]
+        fields, others = (
+            self._checked_sample(_NAMING_DRAWS, seeded_generator(each, "name", self.device))[0] for each in (0, 1)
+        )
+        if torch.equal(fields, others) and not self.theory.is_discrete:
+            raise InputError(f"sample of {type(self).__name__} repeats its fields: take new noise from its generator")
+        content = self.theory.model_dump_json().encode() + fields.numpy(force=True).tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
 
     def draw(self, noise: Noise) -> tuple[Tensor, Tensor]:
         """Fields (N, *shape) in float32, and their ln w, (N,) in float64. All randomness must come from `noise`.
