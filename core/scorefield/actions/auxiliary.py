@@ -143,7 +143,7 @@ class Auxiliary(Action):
             return math.exp(log_mass) - 1 / self._largest + averages(math.exp(log_mass))[1]
 
         mass = math.exp(brentq(gap, -100, 1 - math.log(self._largest), xtol=1e-14))
-        rivals = (well.centre - self.theory.mirror for well in self.theory.rival_wells() if well.may_matter)
+        rivals = (well.centre - self.theory.mirror for well in self.theory.wells_that_matter())
         shift = self._largest * max(map(abs, [averages(mass)[0], *rivals]))
         shift = max(shift, min(abs(self._field) / (self._largest * mass), abs(self._field) + self._largest))
         variances = 1 / (mass + stiffness)

@@ -167,7 +167,7 @@ class Action:
 
     def _starting_means(self, count: int) -> Tensor | None:
         """The mean field of each chain, unless there is one vacuum alone. Rival wells each get their share."""
-        if wells := [well for well in self.theory.rival_wells() if well.may_matter]:
+        if wells := self.theory.wells_that_matter():
             return torch.tensor(
                 [wells[chain % len(wells)].centre for chain in range(count)], device=self.lattice.device
             )

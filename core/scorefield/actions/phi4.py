@@ -90,7 +90,7 @@ class Phi4Action(Action):
             middles = ((first + second) / 2 for first, second in combinations(minima_of(site), 2))
             mirrors += [each for each in middles if not any(math.isclose(each, old, abs_tol=1e-9) for old in mirrors)]
         moves: list[Move] = [SiteReflection(self.theory, self.lattice, each) for each in mirrors]
-        if len(wells := [well for well in self.theory.rival_wells() if well.may_matter]) > 1:
+        if len(wells := self.theory.wells_that_matter()) > 1:
             moves.append(WellJump(self, wells, self._kinetic))
         return tuple(moves)
 

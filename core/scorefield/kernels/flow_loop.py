@@ -46,9 +46,8 @@ class CompiledFlow:
         self._path = np.empty((0, 0, 0) if task == VALUE else shape, np.float32)
         change, integral = np.empty_like(rows), np.zeros(rows.shape[1])
         self._in_threads(task, rows, change, integral, lambda _: self._loop.network)
-        return self._as_fields(change), torch.from_numpy(integral).view(start.shape[1], -1).sum(
-            1
-        ) + self._integral_at_rest
+        of_fields = integral.reshape(start.shape[1], -1).sum(1) + self._integral_at_rest
+        return self._as_fields(change), torch.from_numpy(of_fields)
 
     def backward(self, covectors: Tensor) -> list[Tensor]:
         start = self._as_lanes(torch.stack([covectors] * 2))

@@ -34,7 +34,7 @@ _PATH_PILOT_STEPS = (8, 32)
 _FEWEST_PATH_STEPS, _MOST_PATH_STEPS = 16, 512
 _PATH_VARIANCE = 0.01
 _SHARE_OF_ERROR = 0.25
-_ROUNDING_PER_SITE = 2e-7
+ROUNDING_PER_SITE = 2e-7
 """What float32 leaves in ln w at any step count."""
 _HOPELESS = 1e6
 
@@ -66,7 +66,7 @@ class StepControl:
 
     def __init__(self, diffusion: Diffusion) -> None:
         self._diffusion, self._lattice, network = diffusion, diffusion.action.lattice, diffusion.architecture.network
-        self._rounding, self._fewest_draws = _ROUNDING_PER_SITE * self._lattice.size, _FEWEST_PILOT_DRAWS[network]
+        self._rounding, self._fewest_draws = ROUNDING_PER_SITE * self._lattice.size, _FEWEST_PILOT_DRAWS[network]
         self._draws = min(_MOST_PILOT_DRAWS, max(self._fewest_draws, _PILOT_SITES[network] // self._lattice.size))
         self._pilot = lru_cache(256)(self._fly)
         self._path_steps = lru_cache(16)(self._find_path_steps)

@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from scorefield.errors import InputError, NumericalError
-from scorefield.models.step_control import Steps
+from scorefield.models.step_control import ROUNDING_PER_SITE, Steps
 from scorefield.runtime import Device, Noise, State, noise_from, resolve_device, seeded_generator
 from scorefield.specs.records import ProposalRecord
 from scorefield.theories.base import LatticeTheory
 
 _SITES_PER_BATCH = 2**16
-_ROUNDING = 2e-7
-"""What float32 leaves in ln q for each number of a field."""
 _NAMING_DRAWS, _SEEDING_NUMBERS, _TRIAL_DRAWS = 4, 4, 64
 _LARGEST_MISMATCH = 1e-3
 """By so much may the ln q of `sample` and of `log_density` differ in a Markov chain."""
@@ -89,7 +87,9 @@ class Proposal:
 
     def record(self, seconds: float) -> ProposalRecord:
         """What an ensemble's file says of how its draws were made, in that many seconds."""
-        return ProposalRecord(method="proposal", log_weight_bias=_ROUNDING * self.theory.field_size, seconds=seconds)
+        return ProposalRecord(
+            method="proposal", log_weight_bias=ROUNDING_PER_SITE * self.theory.field_size, seconds=seconds
+        )
 
     def log_density(self, fields: Tensor) -> Tensor:
         """The normalised ln q of any fields (N, *shape), as (N,) in float64. Only a Markov chain needs it."""
@@ -106,7 +106,7 @@ class Proposal:
         noise = noise_from(seeded_generator(0, "trial", self.device), min(_TRIAL_DRAWS, self.batch_size))
         fields, log_weights = self.draw(noise)
         mismatch = float((self.log_weights(fields, noise) - log_weights).square().mean().sqrt())
-        if not mismatch <= max(_LARGEST_MISMATCH, _ROUNDING * self.theory.field_size):
+        if not mismatch <= max(_LARGEST_MISMATCH, ROUNDING_PER_SITE * self.theory.field_size):
             raise InputError(
                 f"sample and log_density of {type(self).__name__} differ in ln q by {mismatch:.2g}, and a Markov chain "
                 "needs them to agree"

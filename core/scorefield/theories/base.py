@@ -23,6 +23,8 @@ MAX_DIMENSIONS = 4
 MAX_SITES = 2**20
 FURTHEST_DISTANCE = 128
 """The two-point function is measured up to this distance."""
+LARGEST_DYNAMIC_RANGE = 1e4
+"""Largest ratio of the field to its narrowest fluctuation; float32 then still resolves that to three digits."""
 _RIVAL_MARGIN, _RIVAL_MARGIN_PER_SITE = 15, 0.02
 """By how much a well's Gaussian free energy may exceed the best one's, and the well still matter: a rare well counts
 in the susceptibility, and the Gaussian errs at every site."""
@@ -340,6 +342,9 @@ class LatticeTheory(Spec):
     def rival_wells(self) -> tuple[Well, ...]:
         """The wells in which a sampler could be caught, the best first, unless reflection leads through them all."""
         return ()
+
+    def wells_that_matter(self) -> list[Well]:
+        return [well for well in self.rival_wells() if well.may_matter]
 
     # Other programs' files
 

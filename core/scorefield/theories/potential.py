@@ -12,12 +12,10 @@ from numpy.polynomial import Polynomial
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import NDArray
 
-from scorefield.theories.base import Well, with_margin
+from scorefield.theories.base import LARGEST_DYNAMIC_RANGE, Well, with_margin
 
 GAUSSIAN_RULE = hermegauss(7)
 """Gauss and Hermite's rule, which averages a polynomial of up to degree 13 over a Gaussian exactly."""
-_LARGEST_DYNAMIC_RANGE = 1e4
-"""Largest ratio of the field to its narrowest fluctuation; float32 then still resolves that to three digits."""
 _NEGLIGIBLE = 1e-30
 """Leading terms below this share of the largest would only spoil the search for roots."""
 _MOST_STRAYS = 0.1
@@ -128,7 +126,7 @@ class Potential:
             stiffness = 8 * len(self._shape) * self._kappa + 2 * np.max(sizes ** (2 / powers), initial=0)
             hold = np.sum((2 * sizes * self._volume) ** (1 / powers))
             largest = max(abs(self.minima[0]), abs(2 * self.mirror - self.minima[0]))
-            return bool((largest + 1 / hold) * np.sqrt(stiffness) < _LARGEST_DYNAMIC_RANGE)
+            return bool((largest + 1 / hold) * np.sqrt(stiffness) < LARGEST_DYNAMIC_RANGE)
 
     def site_free_energy(self) -> float:
         """−ln ∫ exp(−U(φ)) dφ. The trapezoidal rule converges exponentially on it."""

@@ -39,7 +39,8 @@ class _Gaussians:
         self.landscape = Landscape(self._action, self._gradient, theory.shape, theory.survey.vacuum)
         with threads_for(1):
             self.at_vacuum = self.landscape.fit(theory.survey.vacuum, moves=theory.strength != 1)
-            self.at_mirror = self.landscape.fit(theory.mirror, moves=False)
+            is_same = theory.strength == 1 and theory.survey.vacuum == theory.mirror
+            self.at_mirror = self.at_vacuum if is_same else self.landscape.fit(theory.mirror, moves=False)
 
     @cached_property
     def straightening(self) -> _Map | None:
@@ -95,7 +96,7 @@ class CustomAction(Action):
     @cached_property
     def gaussian_variances(self) -> Tensor:
         """The zero mode's also spans the way from the mirror to any rival well, and without symmetry to the vacuum."""
-        centres = [well.centre for well in self.theory.rival_wells() if well.may_matter]
+        centres = [well.centre for well in self.theory.wells_that_matter()]
         centres.append(self.mirror if self.theory.is_symmetric else self.vacuum)
         variances, reach = self._variances(self._found.at_mirror), max(abs(each - self.mirror) for each in centres)
         self.lattice.zero_mode(variances).add_(self.lattice.volume * reach**2)
@@ -122,7 +123,7 @@ class CustomAction(Action):
 
     @cached_property
     def moves(self) -> tuple[Move, ...]:
-        wells = [well for well in self.theory.rival_wells() if well.may_matter]
+        wells = self.theory.wells_that_matter()
         return (WellJump(self, wells, self._found.at_vacuum.slope * self.kinetic),) if len(wells) > 1 else ()
 
     def _variances(self, gaussian: Gaussian) -> Tensor:

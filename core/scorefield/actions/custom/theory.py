@@ -12,7 +12,7 @@ from scorefield.actions.custom.code import TorchCode
 from scorefield.actions.custom.landscape import Gaussian, Landscape
 from scorefield.errors import InputError
 from scorefield.runtime import threads_for
-from scorefield.theories.base import Well, with_margin
+from scorefield.theories.base import LARGEST_DYNAMIC_RANGE, Well, with_margin
 from scorefield.theories.custom import StatedAction, Survey
 from scorefield.theories.phi4 import Theory
 
@@ -22,7 +22,6 @@ _SAME_WELL = 0.3
 """Centres that differ by less than this share of a site's width are those of one well."""
 _WALL_WIDTHS = (0.1, 1, 2, 4, 8)
 _LINEAR = 1e-6
-_LARGEST_DYNAMIC_RANGE = 1e4
 
 
 class CustomTheory(StatedAction):
@@ -60,7 +59,7 @@ def _survey(code: TorchCode, longest_axes: tuple[int, ...]) -> Survey:
     landscape = Landscape(code.action, code.gradient, code.shape, minima[0])
     gaussians = _distinct(landscape, [landscape.fit(each, moves=True) for each in minima], is_even)
     best, variance = gaussians[0], float(landscape.variances(gaussians[0]).mean())
-    if not abs(best.centre) < _LARGEST_DYNAMIC_RANGE * math.sqrt(landscape.variances(best).min()):
+    if not abs(best.centre) < LARGEST_DYNAMIC_RANGE * math.sqrt(landscape.variances(best).min()):
         raise InputError(
             f"the field lies near {best.centre:.3g}, over 10,000 times its own fluctuations, which configurations "
             "stored in single precision cannot resolve: shift it in the action"
